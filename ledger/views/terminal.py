@@ -3,8 +3,6 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from tabulate import tabulate
-
 # Control characters but tab and newline, lone surrogates, and the marks that reorder text.
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -18,6 +16,8 @@ def one_line(text: str) -> str:
 
 
 def table(rows: Iterable[Sequence[object]], headers: Sequence[str] = ()) -> str:
+    from tabulate import tabulate  # slow to import, and most commands print no table
+
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     return tabulate(
         cells, list(map(printable, headers)), tablefmt="simple" if headers else "plain", disable_numparse=True

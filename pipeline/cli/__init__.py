@@ -1,4 +1,7 @@
-"""The `counterfoil` command. It exits 0 when all is well, 1 on findings or a refusal, and 2 on a wrong call."""
+"""The `counterfoil` command. It exits 0 when all is well, 1 on findings or a refusal, and 2 on a wrong call.
+
+Each command imports what it needs when it runs, so `--help` loads only click and these files.
+"""
 
 import click
 

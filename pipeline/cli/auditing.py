@@ -4,10 +4,7 @@ import os
 from pathlib import Path
 
 import click
-import msgspec
 
-from counterfoil.ledger import Audit, DamagedLedger, Ledger
-from counterfoil.ledger.judge import Judge
 from counterfoil.pipeline.cli.common import (
     FILE,
     PATH,
@@ -18,12 +15,6 @@ from counterfoil.pipeline.cli.common import (
     say,
     say_json,
 )
-
-
-def _verifiers(names: tuple[str, ...]) -> list[Judge]:
-    from counterfoil.pipeline.builtin import builtin_tasks, load_task
-
-    return [*builtin_tasks().values(), *map(load_task, names)]
 
 
 @click.command()
@@ -37,10 +28,18 @@ def audit(
     folder: Path, replay: bool, tasks: tuple[str, ...], checkpoint: Path | None, public_key: Path | None, as_json: bool
 ) -> None:
     """Check hashes, chain, tree, indexes and every rule from scratch. DIR may be a bundle."""
+    import msgspec
+
+    from counterfoil.ledger import Audit, DamagedLedger, Ledger
+
     try:
         # Not `open_intact`: the audit begins with the same check, which reads the whole file.
         with prints_to_stderr(), Ledger(folder, readonly=True) as ledger:
-            verifiers = _verifiers(tasks) if replay or tasks else []
+            verifiers = []
+            if replay or tasks:
+                from counterfoil.pipeline.builtin import builtin_tasks, load_task
+
+                verifiers = [*builtin_tasks().values(), *map(load_task, tasks)]
             result = ledger.audit(verifiers=verifiers, checkpoint=checkpoint, public_key=public_key)
     except DamagedLedger as damage:
         result = Audit.of_damage([str(damage)])

@@ -1,17 +1,19 @@
 """What the commands share: arguments, opening a ledger, safe output and exit codes."""
 
+from __future__ import annotations
+
 import json
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import click
 
-from counterfoil.ledger import CounterfoilError, DamagedLedger, InvalidInput, Ledger, StoreError, UnknownRecord
-from counterfoil.ledger.views.terminal import printable
+if TYPE_CHECKING:
+    from counterfoil.ledger import Ledger
 
 PATH = click.Path(path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -22,6 +24,8 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print one JS
 @contextmanager
 def open_intact(folder: Path, mode: Literal["read", "write", "create"] = "read") -> Iterator[Ledger]:
     """A ledger that LMDB can read without crashing. Only "create" makes one where there is none."""
+    from counterfoil.ledger import Ledger
+
     with Ledger(folder, readonly=mode != "create") as ledger:
         ledger.check_storage()
         if mode == "write" and not ledger.manifest:
@@ -45,8 +49,10 @@ def prints_to_stderr() -> Iterator[None]:
         os.close(kept)
 
 
-def say(text: object) -> None:
-    click.echo(printable(str(text)))
+def say(text: object, *, err: bool = False) -> None:
+    from counterfoil.ledger.views.terminal import printable
+
+    click.echo(printable(str(text)), err=err)
 
 
 def say_json(value: object) -> None:
@@ -57,9 +63,13 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:
+        except (BrokenPipeError, click.exceptions.Exit):
             raise
-        except (CounterfoilError, OSError) as error:
-            click.echo(printable(f"Error: {error}"), err=True)
+        except Exception as error:
+            from counterfoil.ledger import CounterfoilError, DamagedLedger, InvalidInput, StoreError, UnknownRecord
+
+            if not isinstance(error, CounterfoilError | OSError):
+                raise
+            say(f"Error: {error}", err=True)
             wrong_call = isinstance(error, InvalidInput | UnknownRecord | StoreError | OSError)
             ctx.exit(2 if wrong_call and not isinstance(error, DamagedLedger) else 1)

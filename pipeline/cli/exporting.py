@@ -1,16 +1,18 @@
 """Commands that turn a ledger into a file, and a bundle back into a ledger."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 from click.core import ParameterSource
 
-from counterfoil.ledger import Adapter, Ledger, Manifest, restore
-from counterfoil.ledger.bundle.writing import export_path
-from counterfoil.ledger.views.blocks import counted
 from counterfoil.pipeline.cli.common import FILE, PATH, ledger_argument, open_intact, say
+
+if TYPE_CHECKING:
+    from counterfoil.ledger import Ledger, Manifest
 
 
 class Format(NamedTuple):
@@ -20,11 +22,15 @@ class Format(NamedTuple):
 
 
 def _adapter_files(ledger: Ledger, manifest: Manifest) -> str:
-    adapters = 1 if manifest.ancestry_of else len(ledger.records(Adapter))
+    from counterfoil.ledger.views.blocks import counted
+
+    adapters = 1 if manifest.ancestry_of else len(ledger.adapters())
     return f"the files of {len(manifest.adapter_files):,} of {counted(adapters, 'adapter')}"
 
 
 def _bundle(ledger: Ledger, out: Path, key: Path | None, checkpoint: Path | None, **options: Any) -> str:
+    from counterfoil.ledger.views.blocks import counted
+
     if key and checkpoint:
         raise click.UsageError("Give --key to sign a new checkpoint, or --checkpoint to use one, but not both.")
     manifest = ledger.export_bundle(out, checkpoint=ledger.checkpoint(key) if key else checkpoint, **options)
@@ -85,6 +91,8 @@ FORMATS = {
 @click.pass_context
 def export(context: click.Context, /, folder: Path, name: str, out: Path, **options: Any) -> None:
     """Write a ledger, or part of it, as one file."""
+    from counterfoil.ledger.bundle.writing import export_path
+
     chosen = FORMATS[name]
     for option in options.keys() - chosen.options:
         if context.get_parameter_source(option) is not ParameterSource.DEFAULT:
@@ -99,6 +107,9 @@ def export(context: click.Context, /, folder: Path, name: str, out: Path, **opti
 @ledger_argument
 def restore_(bundle: Path, folder: Path) -> None:
     """Make a ledger from a whole-ledger bundle, in a new or empty folder."""
+    from counterfoil.ledger import restore
+    from counterfoil.ledger.views.blocks import counted
+
     manifest = restore(bundle, folder)
     with open_intact(folder) as ledger:
         records = counted(len(ledger), "record")

@@ -1,13 +1,16 @@
 """Commands for program repair."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
-import msgspec
 
-from counterfoil.ledger import Finding
-from counterfoil.ledger.views.blocks import counted
 from counterfoil.pipeline.cli.common import PATH, json_option, ledger_argument, open_intact, say, say_json
+
+if TYPE_CHECKING:
+    from counterfoil.ledger import Finding
 
 _SHOWN = 20
 
@@ -18,6 +21,10 @@ def repair() -> None:
 
 
 def _finish(findings: list[Finding], files: dict[str, int], as_json: bool) -> None:
+    import msgspec
+
+    from counterfoil.ledger.views.blocks import counted
+
     if as_json:
         say_json({"ok": not findings, "findings": msgspec.to_builtins(findings), "files": files})
     else:

@@ -1,16 +1,22 @@
 """The command that reads a ledger in a terminal."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from counterfoil.ledger import Adapter, Ledger
 from counterfoil.pipeline.cli.common import ledger_argument, open_intact, say, say_json
+
+if TYPE_CHECKING:
+    from counterfoil.ledger import Ledger
 
 LATEST = "latest"
 
 
 def _one(ledger: Ledger, record: str, view: str | None, other: str | None, protected: bool) -> str:
+    from counterfoil.ledger import Adapter
     from counterfoil.ledger.views.card_text import model_card
     from counterfoil.ledger.views.relatives import difference_view, impact_view, lineage_view
 

@@ -4,8 +4,6 @@ from pathlib import Path
 
 import click
 
-from counterfoil.ledger import Protocol
-from counterfoil.ledger.views.studies import studies_text
 from counterfoil.pipeline.cli.common import (
     FILE,
     json_option,
@@ -40,6 +38,7 @@ def demo(folder: Path, as_json: bool) -> None:
 @click.option("--tune", is_flag=True, help="Evaluate on the validation cases, and leave the sealed ones closed.")
 def run(study: Path, folder: Path, check: bool, tune: bool) -> None:
     """Carry out a study file, with DIR as the ledger. Run it again to resume."""
+    from counterfoil.ledger.views.studies import studies_text
     from counterfoil.pipeline.studyfile import read_study
 
     plan = read_study(study)
@@ -56,6 +55,9 @@ def run(study: Path, folder: Path, check: bool, tune: bool) -> None:
 @ledger_argument
 def report(folder: Path) -> None:
     """Print every study in a ledger: harvests, arms, comparisons and gates."""
+    from counterfoil.ledger import Protocol
+    from counterfoil.ledger.views.studies import studies_text
+
     with open_intact(folder) as ledger, ledger.history() as history:
         say(studies_text(history, list(history.all(Protocol))))
 
