@@ -9,8 +9,10 @@ import msgspec
 from counterfoil.ledger.canonical import digest, encode
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.extras import require
-from counterfoil.ledger.reasoning import CLOSE, OPEN
+from counterfoil.ledger.reasoning import CLOSE, OPEN, split_reasoning
+from counterfoil.ledger.records import Finish
 from counterfoil.pipeline.checkpoints import Checkpoint
+from counterfoil.pipeline.sampler import Reply
 
 _TODAY = datetime(2025, 1, 1)
 """What templates are told the date is, so that a prompt is the same on every day."""
@@ -36,6 +38,12 @@ class Prompt(NamedTuple):
     served: str
     opened: bool
     """The template has begun a think block, so the model starts inside its reasoning."""
+
+    def reply(self, text: str, *, stopped: bool, completion_tokens: int) -> Reply:
+        """What the model wrote after this prompt. `stopped` is false if it ran out of tokens."""
+        reasoning, answer, cut_off = split_reasoning(text, opened=self.opened)
+        finish: Finish = "reasoning" if cut_off else "stop" if stopped else "length"
+        return Reply(answer, reasoning, finish, self.served, len(self.ids), completion_tokens)
 
 
 class Chat:

@@ -1,12 +1,14 @@
 """The interface between a study and whatever runs its models."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from counterfoil.ledger.errors import CounterfoilError
+from counterfoil.ledger.errors import CounterfoilError, InvalidInput
+from counterfoil.ledger.reasoning import split_reasoning
 from counterfoil.ledger.receipts import Runner, run_all
 from counterfoil.ledger.records import Finish, Model
 from counterfoil.ledger.settings import Sampling
@@ -36,6 +38,14 @@ class Reply(NamedTuple):
     """This request's share of the engine's time: the shares of a batch add up to its duration."""
 
 
+def split_message(content: str, reasoning: str | None) -> tuple[str | None, str, bool]:
+    """As `split_reasoning`, for a chat message whose host may have taken the reasoning out already."""
+    if not reasoning:
+        return split_reasoning(content)
+    answer = content.lstrip("\n")
+    return reasoning.strip("\n"), answer, not answer
+
+
 class Session(Protocol):
     """One loaded model, with or without an adapter."""
 
@@ -58,7 +68,7 @@ class Session(Protocol):
 
 
 class Sampler(Protocol):
-    """A sampler may also have the methods that `prove`, `release` and `judging` call."""
+    """A sampler may also have the methods that `prove`, `keeping`, `release` and `judging` call."""
 
     def identify(self, name: str) -> Model:
         """Resolve a model's name or folder to its record, without loading it."""
@@ -75,6 +85,11 @@ def prove(sampler: Sampler, name: str, adapter: Path | None) -> None:
         sampler.prove(name, adapter)
 
 
+def keeping(sampler: Sampler) -> AbstractContextManager[object]:
+    """Several sessions follow, so the sampler may keep what it has started until the block ends."""
+    return sampler.keeping() if hasattr(sampler, "keeping") else nullcontext()
+
+
 def release(sampler: Sampler) -> None:
     """Have the sampler free the GPU, if it keeps a model loaded between sessions."""
     if hasattr(sampler, "release"):
@@ -84,3 +99,9 @@ def release(sampler: Sampler) -> None:
 def judging(sampler: Sampler) -> Runner:
     """Where verifiers run: on the sampler's workers if it has any, or else here."""
     return getattr(sampler, "judge_all", run_all)
+
+
+def require_positive(**settings: float) -> None:
+    for name, value in settings.items():
+        if not 0 < value < math.inf:
+            raise InvalidInput(f"the sampler's `{name}` must be positive, not {value}")

@@ -7,9 +7,8 @@ import msgspec
 
 from counterfoil.ledger import InvalidInput
 from counterfoil.ledger.judge import Row
-from counterfoil.ledger.reasoning import split_reasoning
 from counterfoil.ledger.records import Finish
-from counterfoil.pipeline.sampler import Reply
+from counterfoil.pipeline.sampler import Reply, split_message
 
 T = TypeVar("T")
 _FINISHES: dict[str, Finish] = {
@@ -66,11 +65,7 @@ def reply_of(
     if finish == "failed":
         cause = f"the request ended with finish_reason {finish_reason!r}"
         return Reply(cause, None, finish, None, prompt_tokens, completion_tokens)
-    if reasoning:
-        reasoning, answer = reasoning.strip("\n"), content.lstrip("\n")
-        cut_off = not answer
-    else:
-        reasoning, answer, cut_off = split_reasoning(content)
+    reasoning, answer, cut_off = split_message(content, reasoning)
     # A host that hides its reasoning can spend every token on it.
     cut_off |= finish == "length" and not answer
     return Reply(answer, reasoning, "reasoning" if cut_off else finish, None, prompt_tokens, completion_tokens)

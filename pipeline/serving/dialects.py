@@ -9,11 +9,10 @@ import msgspec
 from msgspec import Meta, Struct
 
 from counterfoil.ledger.canonical import Count
-from counterfoil.ledger.reasoning import split_reasoning
 from counterfoil.ledger.records import Finish
 from counterfoil.ledger.settings import Sampling
 from counterfoil.pipeline.chat import Prompt
-from counterfoil.pipeline.sampler import Reply, Request, SamplerError
+from counterfoil.pipeline.sampler import Reply, Request, SamplerError, split_message
 from counterfoil.pipeline.serving.tokens import Tokens, read_text, require_full_length, sampling_fields
 
 _LLAMA_RANDOM_SEED = 2**32 - 1
@@ -54,7 +53,6 @@ class Completion(Struct):
     choices: Annotated[list[_Choice], Meta(min_length=1, max_length=1)]
     model: str = ""
     usage: _Usage | None = None
-    system_fingerprint: str | None = None
 
 
 def decode_completion(content: bytes) -> Completion:
@@ -129,11 +127,9 @@ def _read_chat(sampling: Sampling, content: bytes) -> Reply:
     if finish is None:
         raise ValueError(f"its finish_reason is {choice.finish_reason!r}")
     require_full_length(finish, usage.completion_tokens, sampling.max_tokens)
-    if reasoning := message.reasoning or message.reasoning_content:
-        answer = (message.content or "").lstrip("\n")
-        reasoning, cut_off = reasoning.strip("\n"), not answer
-    elif message.content:
-        reasoning, answer, cut_off = split_reasoning(message.content)
+    reasoning = message.reasoning or message.reasoning_content
+    if reasoning or message.content:
+        reasoning, answer, cut_off = split_message(message.content or "", reasoning)
     elif finish == "length" and not usage.completion_tokens:
         raise ValueError("it ran out of tokens, but has no content and counts none")
     elif finish == "length" and sampling.thinking:

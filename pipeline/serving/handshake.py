@@ -52,7 +52,7 @@ class Terms(NamedTuple):
 
 class Handshake:
     def __init__(self, settings: "OpenAISampler", transport: Transport, name: str) -> None:
-        self._settings, self._transport, self._name = settings, transport, name
+        self._settings, self.transport, self._name = settings, transport, name
         self._origin = transport.address.origin
         self._model = settings.served_as or (name if Path(name).exists() else name.partition("@")[0])
         self._cards = self._list()
@@ -83,12 +83,12 @@ class Handshake:
         return Terms(call, {**engine, "observed": self._observed, "declared": self._declared})
 
     def _list(self) -> list[_Card]:
-        return self._transport.call("models", None, msgspec.json.Decoder(_Listing).decode).data
+        return self.transport.call("models", None, msgspec.json.Decoder(_Listing).decode).data
 
     def _card(self) -> _Card:
         card = next((card for card in self._cards if card.id == self._model), None)
         if card is None:
-            listed = self._transport.address.quote(", ".join(card.id for card in self._cards))
+            listed = self.transport.address.quote(", ".join(card.id for card in self._cards))
             raise SamplerError(
                 f"the server at {self._origin} does not list {self._model!r}, only: {listed}. "
                 "Serve that model, or give the server's name for it as `served_as`"
@@ -96,7 +96,7 @@ class Handshake:
         if card.parent:
             raise SamplerError(f"{self._model!r} is an adapter on the server at {self._origin}, not a base model")
         if card.root:
-            self._observed["root"] = self._transport.address.quote(card.root)
+            self._observed["root"] = self.transport.address.quote(card.root)
         return card
 
     def _chat(self, server: str | None, base_only: Mapping[str, Any]) -> Callable[[Request], dialects.Call]:
@@ -122,13 +122,13 @@ class Handshake:
 
     def _without_llama_adapters(self) -> dict[str, Any]:
         """llama.cpp applies every adapter that a request does not name, and its prompt cache outlives them."""
-        loaded = self._transport.call("/lora-adapters", None, msgspec.json.Decoder(list[_Lora]).decode)
+        loaded = self.transport.call("/lora-adapters", None, msgspec.json.Decoder(list[_Lora]).decode)
         self._observed["adapters switched off"] = len(loaded)
         return {"lora": [{"id": one.id, "scale": 0.0} for one in loaded], "cache_prompt": not loaded}
 
     def _llama(self, tokens: Tokens, base_only: Mapping[str, Any]) -> Callable[[Request], dialects.Call]:
         read = msgspec.json.Decoder(_Spelled).decode
-        self._same_vocabulary(tokens, self._transport.call("/detokenize", {"tokens": tokens.probes[0]}, read).content)
+        self._same_vocabulary(tokens, self.transport.call("/detokenize", {"tokens": tokens.probes[0]}, read).content)
         return partial(dialects.llama_call, tokens, self._model, base_only)
 
     def _vllm(
@@ -136,7 +136,7 @@ class Handshake:
     ) -> Callable[[Request], dialects.Call]:
         echo = {"model": self._model, "prompt": tokens.probes[0], "max_tokens": 1, "temperature": 0, "echo": True}
         self._same_vocabulary(
-            tokens, self._transport.call("completions", echo, dialects.decode_completion).choices[0].text
+            tokens, self.transport.call("completions", echo, dialects.decode_completion).choices[0].text
         )
         base = partial(self._read, tokens, self._model)
         listed = {card.id for card in self._cards}
@@ -161,7 +161,7 @@ class Handshake:
         except SamplerError:
             # Left on the server, it would take up a place for nothing.
             with suppress(SamplerError):
-                self._transport.call("unload_lora_adapter", {"lora_name": name}, bytes)
+                self.transport.call("unload_lora_adapter", {"lora_name": name}, bytes)
             raise
         loaded[name] = adapter
         self._observed["adapter"] = proof.APPLIED
@@ -170,7 +170,7 @@ class Handshake:
 
     def _load(self, name: str, path: str) -> None:
         try:
-            self._transport.call("load_lora_adapter", {"lora_name": name, "lora_path": path}, bytes)
+            self.transport.call("load_lora_adapter", {"lora_name": name, "lora_path": path}, bytes)
         except SamplerError as error:
             # A load whose reply was lost is refused the second time, as a duplicate.
             if name not in [card.id for card in self._list()]:
@@ -182,7 +182,7 @@ class Handshake:
     def _read(self, tokens: Tokens, model: str) -> proof.Reading:
         ask = {"model": model, "max_tokens": 1, "temperature": 0, "logprobs": proof.TOP_TOKENS}
         ask["return_tokens_as_token_ids"] = True
-        return [self._transport.call("completions", {**ask, "prompt": ids}, _top_tokens) for ids in tokens.probes]
+        return [self.transport.call("completions", {**ask, "prompt": ids}, _top_tokens) for ids in tokens.probes]
 
 
 def _top_tokens(content: bytes) -> Mapping[str, float]:

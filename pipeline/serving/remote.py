@@ -1,11 +1,10 @@
 """Sampling from an OpenAI-compatible server."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.extras import require
@@ -13,16 +12,13 @@ from counterfoil.ledger.records import Model
 from counterfoil.ledger.settings import Sampling
 from counterfoil.pipeline.checkpoints import resolve
 from counterfoil.pipeline.local.api import check_prompts
-from counterfoil.pipeline.sampler import SamplerError, Session
+from counterfoil.pipeline.sampler import SamplerError, Session, require_positive
 from counterfoil.pipeline.serving.address import Address
 
+if TYPE_CHECKING:
+    from counterfoil.pipeline.serving.handshake import Handshake
+
 _CHECK_SECONDS = 30
-
-
-def require_positive(**settings: float) -> None:
-    for name, value in settings.items():
-        if not 0 < value < math.inf:
-            raise InvalidInput(f"the sampler's `{name}` must be positive, not {value}")
 
 
 @dataclass(frozen=True)
@@ -67,14 +63,19 @@ class OpenAISampler:
 
     def _context(self, name: str) -> int | None:
         """None where the server does not say, or is not up: a study can be frozen without it."""
+        with suppress(SamplerError, InvalidInput), replace(self, timeout=_CHECK_SECONDS, tries=1)._meet(name) as met:
+            return met.context()
+        return None
+
+    @contextmanager
+    def _meet(self, name: str) -> Iterator["Handshake"]:
         require("http", "aiohttp", "tenacity", "urllib3")
         from counterfoil.pipeline.serving.handshake import Handshake
         from counterfoil.pipeline.serving.transport import Transport
 
         address = Address(self.url, self.api_key_env)
-        with suppress(SamplerError, InvalidInput), closing(Transport(address, _CHECK_SECONDS, 1, 0)) as transport:
-            return Handshake(self, transport, name).context()
-        return None
+        with closing(Transport(address, self.timeout, self.tries, self.backoff)) as transport:
+            yield Handshake(self, transport, name)
 
     def prove(self, name: str, adapter: Path | None) -> None:
         with self.open(name, adapter):
@@ -82,12 +83,7 @@ class OpenAISampler:
 
     @contextmanager
     def open(self, name: str, adapter: Path | None = None) -> Iterator[Session]:
-        require("http", "aiohttp", "tenacity", "urllib3")
-        from counterfoil.pipeline.serving.handshake import Handshake
-        from counterfoil.pipeline.serving.remote_session import RemoteSession
-        from counterfoil.pipeline.serving.transport import Transport
+        with self._meet(name) as met:
+            from counterfoil.pipeline.serving.remote_session import RemoteSession
 
-        address = Address(self.url, self.api_key_env)
-        with closing(Transport(address, self.timeout, self.tries, self.backoff)) as transport:
-            terms = Handshake(self, transport, name).terms(adapter, self._loaded)
-            yield RemoteSession(transport, terms, self.concurrency, self.width)
+            yield RemoteSession(met.transport, met.terms(adapter, self._loaded), self.concurrency, self.width)

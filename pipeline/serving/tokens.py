@@ -3,7 +3,6 @@
 from functools import lru_cache
 from typing import Any
 
-from counterfoil.ledger.reasoning import split_reasoning
 from counterfoil.ledger.settings import Sampling
 from counterfoil.pipeline.chat import Chat, Prompt
 from counterfoil.pipeline.checkpoints import Checkpoint
@@ -59,12 +58,4 @@ def require_full_length(finish: str, completion_tokens: int, max_tokens: int) ->
 
 def read_text(prompt: Prompt, text: str, finish: str, completion_tokens: int, max_tokens: int) -> Reply:
     require_full_length(finish, completion_tokens, max_tokens)
-    reasoning, answer, cut_off = split_reasoning(text, opened=prompt.opened)
-    return Reply(
-        response=answer,
-        reasoning=reasoning,
-        finish="reasoning" if cut_off else "stop" if finish == "stop" else "length",
-        served=prompt.served,
-        prompt_tokens=len(prompt.ids),
-        completion_tokens=completion_tokens,
-    )
+    return prompt.reply(text, stopped=finish == "stop", completion_tokens=completion_tokens)

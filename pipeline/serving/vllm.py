@@ -12,9 +12,8 @@ from counterfoil.ledger.records import Model
 from counterfoil.ledger.settings import Sampling
 from counterfoil.pipeline.checkpoints import resolve
 from counterfoil.pipeline.local.api import check_prompts
-from counterfoil.pipeline.sampler import Session
+from counterfoil.pipeline.sampler import Session, require_positive
 from counterfoil.pipeline.serving.proof import adapter_rank
-from counterfoil.pipeline.serving.remote import require_positive
 
 if TYPE_CHECKING:
     from counterfoil.pipeline.serving.vllm_engine import Engine
