@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from counterfoil.ledger import Adapter, Arm, InvalidInput, Opening, Report
+from counterfoil.ledger import Adapter, Arm, Case, InvalidInput, Opening, Report
 from counterfoil.ledger.analysis import target_sets
 from counterfoil.ledger.gates import decide
 from counterfoil.ledger.history import History
@@ -12,7 +12,7 @@ from counterfoil.ledger.reports import count_report, series_of
 from counterfoil.ledger.views.card import write_cards
 from counterfoil.pipeline.filling import Job, fill
 from counterfoil.pipeline.frozen import Frozen
-from counterfoil.pipeline.sampler import prove
+from counterfoil.pipeline.sampler import keeping, prove
 from counterfoil.pipeline.training import trained_before
 
 
@@ -48,6 +48,17 @@ def against_base(*adapters: Adapter) -> tuple[Arm, ...]:
     return (Arm(name="base"), *(Arm(name=name, model=one.id) for name, one in zip(names, adapters, strict=True)))
 
 
+def _prove_arms(study: Frozen, arms: list[Entrant], cases: list[Case]) -> None:
+    """An arm that cannot be loaded, or whose engine has shrunk since the freezing, must not cost the opening."""
+    roster = study.roster
+    with study.ledger.history() as history:
+        regimes = [(history[arm.model], arm.sampling) for arm in arms]
+        prompts = [history.text(case.prompt) for case in cases]
+    roster.check_room(regimes, prompts)
+    for model in dict.fromkeys(arm.model for arm in arms):
+        prove(roster.sampler, *roster.locate(model))
+
+
 def evaluate(study: Frozen, role: Literal["validation", "sealed"], arms: list[Entrant]) -> Report:
     ledger, protocol = study.ledger, study.protocol
     partition: str | None = getattr(protocol, role)
@@ -55,19 +66,18 @@ def evaluate(study: Frozen, role: Literal["validation", "sealed"], arms: list[En
         raise InvalidInput(f"this study has no {role} cases; pass `{role}=` to Study.freeze")
     opening = Opening(protocol=protocol.id, role=role, partition=partition, arms=tuple(arms))
     study.require_trusted("this evaluation", partition, *(arm.model for arm in arms))
-    if opening not in ledger:
-        # An arm that cannot be loaded must not cost the opening.
-        for model in dict.fromkeys(arm.model for arm in arms):
-            prove(study.roster.sampler, *study.roster.locate(model))
-        ledger.append(opening)
     cases = study.cases(partition)
-    for arm in arms:
-        jobs = (
-            Job(case, series_of(protocol, arm, case, realization), arm.attempts)
-            for case in cases
-            for realization in range(arm.realizations)
-        )
-        fill(study, jobs, len(cases) * arm.realizations, f"{role} {arm.name}")
+    with keeping(study.roster.sampler):
+        if opening not in ledger:
+            _prove_arms(study, arms, cases)
+            ledger.append(opening)
+        for arm in arms:
+            jobs = (
+                Job(case, series_of(protocol, arm, case, realization), arm.attempts)
+                for case in cases
+                for realization in range(arm.realizations)
+            )
+            fill(study, jobs, len(cases) * arm.realizations, f"{role} {arm.name}")
     with ledger.history() as history:
         report = count_report(history, opening)
         decisions = decide(history, report)

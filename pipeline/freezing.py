@@ -73,15 +73,15 @@ def _check_sources(task: BaseTask, protocol: Protocol, harvest: Posed, models: d
 
 
 def _check_prompts(roster: Roster, protocol: Protocol, posed: dict[Role, Posed], models: dict[str, Record]) -> None:
-    """An overlong sealed prompt would otherwise show only after its one opening."""
-    regimes: set[tuple[str | None, Sampling, Role]] = {(None, protocol.serving, role) for role in posed}
-    regimes |= {(source.model, source.sampling, "harvest") for source in protocol.sources if not source.stored}
-    regimes |= {(arm.model, arm.sampling or protocol.serving, "sealed") for arm in protocol.arms}
-    for model_id, sampling, role in regimes:
-        model = models[model_id or protocol.recipient]
-        root = roster.ledger[model.base] if isinstance(model, Adapter) else model
-        if isinstance(root, Model) and root.weights and role != "excluded" and posed[role]:
-            roster.sampler.check(roster.name_of(root), (texts[0] for _, texts in posed[role]), sampling)
+    """An overlong prompt would otherwise show only after the harvest and the training."""
+    regimes: dict[Role, list[tuple[str | None, Sampling]]] = {
+        "harvest": [(source.model, source.sampling) for source in protocol.sources if not source.stored],
+        "validation": [],
+        "sealed": [(arm.model, arm.sampling or protocol.serving) for arm in protocol.arms],
+    }
+    for role, own in regimes.items():
+        met = [(models[model or protocol.recipient], sampling) for model, sampling in [(None, protocol.serving), *own]]
+        roster.check_room(met, [texts[0] for _, texts in posed[role]])
 
 
 def _bind_models(roster: Roster, fields: dict[str, Any], models: dict[str, Record]) -> None:

@@ -1,16 +1,20 @@
 """From the names that users give models to their records, and from records back to something that runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from pathlib import Path
 
-from counterfoil.ledger import Adapter, InvalidInput, Ledger, Model
+from counterfoil.ledger import Adapter, InvalidInput, Ledger, Model, Record, Sampling
 from counterfoil.pipeline.sampler import Sampler, Session
 from counterfoil.verifiers.base import BaseTask
 
 ORACLE = "oracle"
 HUMAN = "human:"
+
+
+def oracle_of(task: BaseTask) -> Model:
+    return Model(name=f"{task.contract.name} oracle", nature="oracle", revision=task.verifier.id)
 
 
 class Roster:
@@ -22,7 +26,7 @@ class Roster:
     def resolve(self, name: str) -> Model | Adapter:
         """A hub name, a folder, a record's id, "oracle", or "human:" and a person's name."""
         if name == ORACLE:
-            return Model(name=f"{self.task.contract.name} oracle", nature="oracle", revision=self.task.verifier.id)
+            return oracle_of(self.task)
         if name.startswith(HUMAN):
             return Model(name=name.removeprefix(HUMAN).strip(), nature="human")
         if not Path(name).exists() and name in self.ledger:
@@ -44,6 +48,13 @@ class Roster:
                 raise InvalidInput(f"{model.name!r} no longer resolves to the weights that {model} records")
             self._names[model.id] = _pinned(model)
         return self._names[model.id]
+
+    def check_room(self, regimes: Iterable[tuple[Record, Sampling]], prompts: Sequence[str]) -> None:
+        """Refuse prompts that one of these models could not read and answer where it runs now."""
+        roots = ((self.ledger[one.base] if isinstance(one, Adapter) else one, sampling) for one, sampling in regimes)
+        for root, sampling in dict.fromkeys(roots):
+            if isinstance(root, Model) and root.weights and prompts:
+                self.sampler.check(self.name_of(root), prompts, sampling)
 
     def locate(self, model_id: str) -> tuple[str, Path | None]:
         model = self.ledger[model_id]

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from counterfoil.ledger import InvalidInput, Sampling
+from counterfoil.ledger import InvalidInput, Ledger, Opening, Sampling
 from counterfoil.pipeline import SamplerError, TransformersSampler
 from counterfoil.pipeline.chat import Chat
 from counterfoil.pipeline.checkpoints import resolve
@@ -12,6 +12,7 @@ from counterfoil.pipeline.sampler import Request, prove
 from counterfoil.pipeline.serving import OpenAISampler, VllmSampler
 from counterfoil.pipeline.serving.proof import prove_adapter
 from support.model_server import Loopback
+from support.scripted import scripted_study
 from support.tiny_models import ask, replies, write_tiny_model
 
 LONG = Sampling(max_tokens=100)
@@ -59,6 +60,21 @@ def test_a_servers_context_decides_no_verdict(tiny, card):
                 replies(session, [Request(ask("Hi"), Sampling(max_tokens=3), 0)])
     with pytest.raises(InvalidInput, match="context of 1024"):
         sampler.check(tiny, [ask("Hi")], Sampling(max_tokens=1024))
+
+
+def test_a_server_restarted_with_a_smaller_context_costs_no_opening(tiny, tmp_path):
+    def study_on(server):
+        sampler = OpenAISampler(server.url, tries=1)
+        return scripted_study(ledger, model=tiny, sampling=LONG, arms=[{"name": "base"}], sampler=sampler)
+
+    with Ledger(tmp_path) as ledger:
+        with token_server(tiny, owned_by="vllm", max_model_len=1024) as server:
+            study_on(server)
+        with token_server(tiny, owned_by="vllm", max_model_len=64) as server:
+            resumed = study_on(server)
+            with pytest.raises(InvalidInput, match="context of 64"):
+                resumed.evaluate()
+        assert not ledger.records(Opening)
 
 
 @pytest.mark.parametrize(("given", "context"), [(64, 64), (2048, 2048), (-1, 1024)])
