@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,8 @@ from counterfoil.ledger.receipts import Exhibit, run_all
 from counterfoil.ledger.records import Model
 from counterfoil.ledger.settings import Recipe, Sampling
 from counterfoil.pipeline.local import Example, Trained, TransformersSampler, train_lora
-from counterfoil.pipeline.sampler import Sampler, SamplerError, Session
-from counterfoil.pipeline.serving.remote import require_positive
-from counterfoil.pipeline.training import Trainer
+from counterfoil.pipeline.sampler import Sampler, SamplerError, Session, require_positive
+from counterfoil.pipeline.trainer import Trainer
 
 
 def _connect(address: str) -> None:
@@ -29,7 +28,7 @@ def _connect(address: str) -> None:
             raise SamplerError(f"no Ray cluster answers at {address!r}: start one with `ray start --head`") from error
 
 
-@dataclass(frozen=True)
+@dataclass
 class RaySampler:
     """Runs a copy of `worker` on each of `workers` actors, and the study's verifier on up to `verifiers` tasks."""
 
@@ -43,6 +42,9 @@ class RaySampler:
     address: str = "auto"
     patience: float = 1800
     """Seconds to wait while no worker is ready."""
+    _idle: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
+    """Actors between two sessions."""
+    _keepers: int = field(default=0, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         require_positive(workers=self.workers, patience=self.patience, verifiers=self.verifiers or 1)
@@ -54,7 +56,7 @@ class RaySampler:
         self.worker.check(name, prompts, sampling)
 
     def prove(self, name: str, adapter: Path | None) -> None:
-        with replace(self, workers=1).open(name, adapter):
+        with self.open(name, adapter):
             pass
 
     @contextmanager
@@ -62,9 +64,27 @@ class RaySampler:
         _connect(self.address)
         from counterfoil.pipeline.serving.ray_session import RaySession
 
-        with closing(RaySession(self, name, adapter)) as session:
+        with self.keeping(), closing(RaySession(self, name, adapter, self._idle)) as session:
             session.start()
             yield session
+
+    @contextmanager
+    def keeping(self) -> Iterator[None]:
+        """Actors outlive their session until the outermost block ends. After it, the cluster has its room back."""
+        self._keepers += 1
+        try:
+            yield
+        finally:
+            self._keepers -= 1
+            if not self._keepers:
+                self.release()
+
+    def release(self) -> None:
+        if self._idle:
+            from counterfoil.pipeline.serving.ray_host import dismiss
+
+            dismiss(self._idle)
+            self._idle.clear()
 
     def judge_all(self, judge: Judge, exhibits: Sequence[Exhibit]) -> Iterable[Verdict]:
         if not self.verifiers:

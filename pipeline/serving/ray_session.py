@@ -1,97 +1,30 @@
 """One model on many Ray actors. A request whose actor is lost goes to another, with the same seed."""
 
-import asyncio
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
-from queue import SimpleQueue
-from tempfile import TemporaryDirectory
-from threading import Thread
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import ray
 from ray.exceptions import NodeDiedError, ObjectLostError, OutOfMemoryError, RayActorError, RayError, RayTaskError
 
 from counterfoil.ledger.errors import InvalidInput
-from counterfoil.ledger.records import Model
-from counterfoil.pipeline.sampler import Reply, Request, Sampler, SamplerError, Session, release
-from counterfoil.pipeline.serving.ray_tasks import RETRIES, Files, explained, pack, require_same, share, unpack
+from counterfoil.pipeline.sampler import Reply, Request, SamplerError
+from counterfoil.pipeline.serving.ray_host import Facts, Host, ended
+from counterfoil.pipeline.serving.ray_tasks import RETRIES, explained, pack, share
 
 if TYPE_CHECKING:
     from counterfoil.pipeline.serving.cluster import RaySampler
 
 _MOST_CALLS = 100_000
-_CLOSING_SECONDS = 30
 _LEAST_GRACE, _MOST_GRACE = 5, 60
-
-
-class _Facts(NamedTuple):
-    capacity: int
-    width: int
-    engine: Mapping[str, object]
-
-
-class _Host:
-    """The actor. One thread drives the session, and takes in new requests between its steps."""
-
-    def __init__(self, sampler: Sampler, name: str, model: Model, adapter: Files | None) -> None:
-        self._inbox: SimpleQueue[tuple[Request, Future[Reply]] | None] = SimpleQueue()
-        self._facts: Future[_Facts] = Future()
-        self._waiting: dict[Request, Future[Reply]] = {}
-        self._thread = Thread(target=self._run, args=(sampler, name, model, adapter), daemon=True)
-        self._thread.start()
-
-    async def ready(self) -> _Facts:
-        return await asyncio.wrap_future(self._facts)
-
-    async def sample(self, request: Request) -> Reply:
-        reply: Future[Reply] = Future()
-        self._inbox.put((request, reply))
-        return await asyncio.wrap_future(reply)
-
-    async def close(self) -> None:
-        self._inbox.put(None)
-        await asyncio.to_thread(self._thread.join)
-
-    def _run(self, sampler: Sampler, name: str, model: Model, adapter: Files | None) -> None:
-        try:
-            require_same(sampler.identify, name, model)
-            with TemporaryDirectory() as scratch:
-                folder = Path(scratch, "adapter")
-                if adapter is not None:
-                    unpack(adapter, folder)
-                with sampler.open(name, None if adapter is None else folder) as session:
-                    self._facts.set_result(_Facts(session.capacity, session.width, dict(session.engine)))
-                    self._pump(session)
-        except Exception as error:
-            if not self._facts.done():
-                self._facts.set_exception(error)
-            for reply in self._waiting.values():
-                reply.set_exception(error)
-            for _, late in iter(self._inbox.get, None):
-                late.set_exception(error)
-        finally:
-            release(sampler)
-
-    def _pump(self, session: Session) -> None:
-        while True:
-            fresh = []
-            while not (self._waiting and self._inbox.empty()):
-                if (asked := self._inbox.get()) is None:
-                    return
-                self._waiting[asked[0]] = asked[1]
-                fresh.append(asked[0])
-            session.submit(fresh)
-            for request, reply in session.collect():
-                self._waiting.pop(request).set_result(reply)
 
 
 @dataclass(eq=False)
 class _Worker:
     actor: Any
-    facts: _Facts | None = None
+    facts: Facts | None = None
     load: int = 0
 
 
@@ -103,10 +36,11 @@ def _is_loss(error: RayError, request: Request | None) -> bool:
 
 
 class RaySession:
-    def __init__(self, settings: "RaySampler", name: str, adapter: Path | None) -> None:
-        self._settings = settings
+    def __init__(self, settings: "RaySampler", name: str, adapter: Path | None, idle: list[Any]) -> None:
+        """Actors are taken from `idle` before new ones are started, and go there when the session closes."""
+        self._settings, self._idle = settings, idle
         files = share(pack(adapter), "the adapter") if adapter else None
-        self._arguments = share(settings.worker, "the sampler"), name, settings.identify(name), files
+        self._sampler, self._arm = share(settings.worker, "the sampler"), (name, settings.identify(name), files)
         self._workers: list[_Worker] = []
         self._calls: dict[Any, tuple[_Worker, Request | None]] = {}
         """What each call in flight asks: a request, or with None whether its worker is ready."""
@@ -147,20 +81,26 @@ class RaySession:
         return replies
 
     def close(self) -> None:
-        if closing := [worker.actor.close.remote() for worker in self._ready()]:
-            ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)
+        closing = {worker: worker.actor.close.remote() for worker in self._ready()}
+        closed = ended(list(closing.values()))
         for worker in self._workers:
-            ray.kill(worker.actor)
+            if closing.get(worker) in closed:
+                self._idle.append(worker.actor)
+            else:
+                ray.kill(worker.actor)
 
     def _ready(self) -> list[_Worker]:
         return [worker for worker in self._workers if worker.facts]
 
     def _hire(self) -> None:
         """Ray starts the actor when and where there is room. Until then the others carry the load."""
-        host: Any = ray.remote(_Host)
-        worker = _Worker(host.options(max_concurrency=_MOST_CALLS, **self._settings.resources).remote(*self._arguments))
-        self._workers.append(worker)
-        self._calls[worker.actor.ready.remote()] = worker, None
+        if self._idle:
+            actor = self._idle.pop()
+        else:
+            host: Any = ray.remote(Host)
+            actor = host.options(max_concurrency=_MOST_CALLS, **self._settings.resources).remote(self._sampler)
+        self._workers.append(worker := _Worker(actor))
+        self._calls[actor.open.remote(*self._arm)] = worker, None
 
     def _step(self) -> list[tuple[Request, Reply]]:
         calls, patience = list(self._calls), self._settings.patience

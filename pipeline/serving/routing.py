@@ -1,7 +1,7 @@
 """Running some of a study's models, such as its teacher, somewhere else."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from counterfoil.ledger.judge import Judge, Verdict
 from counterfoil.ledger.receipts import Exhibit
 from counterfoil.ledger.records import Model
 from counterfoil.ledger.settings import Sampling
-from counterfoil.pipeline.sampler import Sampler, Session, judging, prove, release
+from counterfoil.pipeline.sampler import Sampler, Session, judging, keeping, prove, release
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,13 @@ class Router:
 
     def prove(self, name: str, adapter: Path | None) -> None:
         prove(self._alone(name), name, adapter)
+
+    @contextmanager
+    def keeping(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for sampler in (self.default, *self.models.values()):
+                stack.enter_context(keeping(sampler))
+            yield
 
     def release(self) -> None:
         for sampler in (self.default, *self.models.values()):

@@ -7,12 +7,13 @@ import pytest
 
 from counterfoil.ledger import Adapter, Candidate, InvalidInput, Ledger, Receipt, Recipe, Report, TargetSet
 from counterfoil.pipeline import Experiment, SamplerError
-from counterfoil.pipeline.serving import RaySampler, RayTrainer
+from counterfoil.pipeline.serving import RaySampler, RayTrainer, Router
 from support.ray_cluster import local_cluster
 from support.ray_models import (
     DiesOnce,
     EngineDiesOnce,
     Refuses,
+    SignsIn,
     adding_with_pid,
     identify_by_process,
     trains_in_company,
@@ -56,6 +57,20 @@ def test_an_engine_that_dies_inside_its_actor_costs_a_retry(tmp_path):
         scripted_study(spread, sampler=RaySampler(EngineDiesOnce(tmp_path / "died"))).harvest()
         assert (tmp_path / "died").exists()
         assert attempts(spread) == attempts(alone)
+
+
+def test_one_actor_proves_and_samples_every_arm_and_then_leaves(tmp_path):
+    with Ledger(tmp_path / "alone") as alone, Ledger(tmp_path / "ray") as spread:
+        studies = [scripted_study(ledger) for ledger in (alone, spread)]
+        adapter, _ = (study.train(study.harvest()) for study in studies)
+        on_ray = scripted_study(spread, sampler=Router(RaySampler(SignsIn(tmp_path)), {}))
+        assert on_ray.evaluate(adapter).compare() == studies[0].evaluate(adapter).compare()
+        assert attempts(spread) == attempts(alone)
+    (opened,) = tmp_path.glob("*.opened")
+    assert opened.with_suffix(".released").exists()
+    # Each of the two nodes has one CPU, so this would wait for an actor that had stayed.
+    with RaySampler(ScriptedSampler()).open("base"), RaySampler(ScriptedSampler(), patience=60).open("base"):
+        pass
 
 
 @pytest.mark.parametrize(

@@ -38,6 +38,21 @@ def identify_by_process(name):
     return ScriptedSampler().identify(f"{name} {os.getpid()}")
 
 
+class SignsIn(ScriptedSampler):
+    """Leaves a file for each process that opens it, and one for each that it is released in."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+
+    def open(self, name, adapter=None):
+        (self.folder / f"{os.getpid()}.opened").touch()
+        return super().open(name, adapter)
+
+    def release(self):
+        (self.folder / f"{os.getpid()}.released").touch()
+
+
 class Refuses(ScriptedSampler):
     def open(self, name, adapter=None):
         raise InvalidInput("no such device")
