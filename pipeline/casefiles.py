@@ -1,11 +1,13 @@
 """Where a study file's cases come from: a generator, a JSON Lines file or a folder of PDDL problems."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 from counterfoil.ledger import InvalidInput
 from counterfoil.ledger.canonical import Count, Part, Positive
 from counterfoil.ledger.judge import Row
+from counterfoil.pipeline.worked import Worked
 from counterfoil.verifiers import BaseTask, pddl, repair, split_cases, workflow
 from counterfoil.verifiers.jsonl import read_objects
 
@@ -42,6 +44,10 @@ class Supply(Part, frozen=True, kw_only=True):
             for split, tasks in (("validation", validation), ("test", sealed))
         )
         return [repair.rows("train", train, seed=self.seed), tuning, [], test, []]
+
+    def worked(self, count: int) -> Sequence[Worked]:
+        """The first harvest cases with their oracle's attempts, if this generator writes any."""
+        return repair.transitions("train", count, seed=self.seed) if self.generator == "repair" else ()
 
     def draw(self, task: BaseTask, folder: Path, sizes: list[int], avoid: list[Row]) -> list[list[Row]]:
         """Parts of these sizes that share no fingerprint with each other or with `avoid`."""

@@ -8,29 +8,40 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from counterfoil.ledger import Adapter, InvalidInput, Ledger, Model, Opening, Protocol, Report, RuleViolation, Sampling
+from counterfoil.ledger import (
+    Adapter,
+    InvalidInput,
+    Ledger,
+    Model,
+    Opening,
+    Protocol,
+    Report,
+    RuleViolation,
+    Sampling,
+    Source,
+)
 from counterfoil.ledger.canonical import Count, Part, Positive
 from counterfoil.ledger.judge import Row
 from counterfoil.ledger.rules.release import panels_of
 from counterfoil.ledger.store.memory import MemoryStore
+from counterfoil.pipeline.backends import SamplerSettings, backends
 from counterfoil.pipeline.builtin import load_task
 from counterfoil.pipeline.casefiles import Reference, Supply
 from counterfoil.pipeline.design import Design, amended, setting_error
 from counterfoil.pipeline.loop import run_loop
 from counterfoil.pipeline.presets import PRESETS
 from counterfoil.pipeline.release import Panel
-from counterfoil.pipeline.repair import ORACLE_SOURCE, record_oracle
 from counterfoil.pipeline.roster import ORACLE
 from counterfoil.pipeline.sampler import SamplerError, Session
-from counterfoil.pipeline.samplers import SamplerSettings, backends
 from counterfoil.pipeline.study import Study
-from counterfoil.verifiers import BaseTask, pddl, repair
-from counterfoil.verifiers.cases import as_cases
+from counterfoil.pipeline.worked import record_worked, worked_source
+from counterfoil.verifiers import BaseTask, pddl
+from counterfoil.verifiers.cases import as_case, as_cases
 from counterfoil.verifiers.jsonl import read_objects
 
 _MAX_BYTES = 2**20
-_REPAIR_ORACLE = msgspec.structs.replace(ORACLE_SOURCE, name=ORACLE)
 
 
 class Cases(Supply, frozen=True, kw_only=True):
@@ -43,6 +54,10 @@ class Cases(Supply, frozen=True, kw_only=True):
     spare: Count = 0
     """Cases to draw and leave for later studies. A generator's order depends on how many are drawn."""
     exclude: tuple[Reference, ...] = ()
+
+    def oracle(self) -> Source | None:
+        """The source that holds the attempts that come with these cases, if any do."""
+        return next((worked_source(len(one.candidates), ORACLE) for one in self.worked(1)), None)
 
 
 class Transfer(Supply, frozen=True, kw_only=True):
@@ -89,7 +104,6 @@ class _NamesOnly:
 @dataclass(frozen=True)
 class Plan:
     setup: Setup
-    model: str
     task: BaseTask
     design: Design
     rounds: list[tuple[list[Row], list[Row]]]
@@ -100,7 +114,7 @@ class Plan:
 
     def _shared(self, **backend: Any) -> dict[str, Any]:
         cases = {"validation": self.validation, "excluded": self.excluded, "retention": self.retention}
-        return {"model": self.model, **cases, **backend}
+        return {"model": self.setup.model, **cases, **backend}
 
     def check(self) -> None:
         harvest, sealed = self.rounds[0]
@@ -121,9 +135,9 @@ class Plan:
             adapters = [one.promoted for one in rounds if one.promoted][-1:]
         else:
             studies = [Study.freeze(ledger, self.task, harvest=harvest, sealed=sealed, design=self.design, **shared)]
-            if _REPAIR_ORACLE in self.design.sources:
-                cases = self.setup.cases
-                record_oracle(ledger, studies[0].protocol, repair.transitions("train", cases.harvest, seed=cases.seed))
+            if (cases := self.setup.cases).oracle() in self.design.sources:
+                posed = [(one, as_case(self.task, one.row)[0]) for one in cases.worked(cases.harvest)]
+                record_worked(ledger, self.task, studies[0].protocol, posed)
             report = studies[0].run(tune=tune)
             adapters = _adapters_in(ledger, report) if report else []
         with ledger.history() as history:
@@ -189,20 +203,27 @@ def _task(setup: Setup, folder: Path) -> BaseTask:
 
 def _beside(folder: Path, name: str) -> str:
     """A path in a study file is relative to the file. Anything else is a name."""
-    return str(folder / name) if name and (folder / name).exists() else name
+    return str(folder / name) if name not in ("", ORACLE) and (folder / name).exists() else name
+
+
+def _placed(folder: Path, setup: Setup, design: Design) -> tuple[Setup, Design]:
+    """Every model's name is read in the same way, so that `sampler.models` still finds a folder by it."""
+    routes = {_beside(folder, name): table for name, table in setup.sampler.models.items()}
+    setup = replace(setup, model=_beside(folder, setup.model), sampler=replace(setup.sampler, models=routes))
+    if design.experiment and design.experiment.teacher:
+        design = amended(design, {"experiment": {"teacher": _beside(folder, design.experiment.teacher)}})
+    for key, written in (("sources", design.sources), ("arms", design.arms)):
+        placed = [replace(one, model=one.model and _beside(folder, one.model)) for one in written]
+        design = amended(design, {key: placed})
+    return setup, design
 
 
 def read_study(path: Path) -> Plan:
     folder = path.parent
     with _naming(path.name):
-        setup, design = _parse(path)
-        if design.experiment and design.experiment.teacher:
-            design = amended(design, {"experiment": {"teacher": _beside(folder, design.experiment.teacher)}})
-        if setup.cases.generator == "repair" and design.experiment and design.experiment.oracle:
-            design = amended(design, {"sources": [*design.sources, _REPAIR_ORACLE]})
-        for key, written in (("sources", design.sources), ("arms", design.arms)):
-            placed = [msgspec.structs.replace(one, model=one.model and _beside(folder, one.model)) for one in written]
-            design = amended(design, {key: placed})
+        setup, design = _placed(folder, *_parse(path))
+        if design.experiment and design.experiment.oracle and (oracle := setup.cases.oracle()):
+            design = amended(design, {"sources": [*design.sources, oracle]})
         task, cases = _task(setup, folder), setup.cases
         with _naming("[cases]"):
             excluded = [row for reference in cases.exclude for row in reference.rows(task, folder)]
@@ -218,6 +239,6 @@ def read_study(path: Path) -> Plan:
         rounds = list(zip(parts[::2], parts[1::2], strict=True))
         with _naming("[[retention]]"):
             panels = [panel.read(folder) for panel in setup.retention]
-        plan = Plan(setup, _beside(folder, setup.model), task, design, rounds, validation, excluded, transfer, panels)
+        plan = Plan(setup, task, design, rounds, validation, excluded, transfer, panels)
         plan.check()
     return plan

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from counterfoil.ledger import Case, Ledger, Receipt
 from counterfoil.ledger.cases import as_text
+from counterfoil.ledger.files import replacing
 from counterfoil.ledger.history import History
 from counterfoil.ledger.judge import Row
 from counterfoil.pipeline.repair.dataset import Dataset
@@ -108,15 +108,13 @@ def view_rows(history: History, dataset: Dataset, split: str) -> Rows:
 def write_views(ledger: Ledger, dataset: Dataset, folder: Path) -> dict[str, int]:
     """Write `VIEW_SPLIT.jsonl` for every view and split, each whole or not at all. Returns the rows in each."""
     counts: Counter[str] = Counter()
-    folder.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".writing-", dir=folder) as scratch:
+    with ExitStack() as drafts:
         for split in dataset.protocols:
             names = {view: f"{view}_{split}.jsonl" for view in VIEWS}
+            paths = {view: drafts.enter_context(replacing(folder / name, "view")) for view, name in names.items()}
             with ExitStack() as stack, ledger.history() as history:
-                streams = {view: stack.enter_context(Path(scratch, name).open("wb")) for view, name in names.items()}
+                streams = {view: stack.enter_context(path.open("wb")) for view, path in paths.items()}
                 for view, row in view_rows(history, dataset, split):
                     streams[view].write(f"{as_text(row)}\n".encode())
                     counts[names[view]] += 1
-        for name in counts:
-            Path(scratch, name).replace(folder / name)
     return dict(counts)

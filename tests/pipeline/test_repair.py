@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from msgspec.structs import replace
 
 from counterfoil.ledger import Admission, InvalidInput, Ledger, Receipt, RuleViolation, TargetSet
-from counterfoil.pipeline import Study
+from counterfoil.pipeline import Study, worked
 from counterfoil.pipeline.cli import main
 from counterfoil.pipeline.freezing import UnsoundVerifier
 from counterfoil.pipeline.proposing import Proposal
@@ -113,11 +113,11 @@ def test_an_interrupted_build_resumes_to_the_same_files(built, tmp_path, monkeyp
 
     def interrupted(*arguments):
         calls.append(None)
-        if len(calls) == 41:
+        if len(calls) == 42:
             raise KeyboardInterrupt
         return judge(*arguments)
 
-    monkeypatch.setattr(dataset, "_BATCH", 4)
+    monkeypatch.setattr(worked, "_BATCH", 4)
     monkeypatch.setattr(Repair, "judge", interrupted)
     with Ledger(tmp_path / "ledger") as ledger:
         with pytest.raises(KeyboardInterrupt):
@@ -128,7 +128,8 @@ def test_an_interrupted_build_resumes_to_the_same_files(built, tmp_path, monkeyp
         write_views(ledger, build_dataset(ledger, SMALL), tmp_path / "views")
         size = len(ledger)
         build_dataset(ledger, SMALL)
-        assert (len(ledger), len(calls)) == (size, 5 * 24 + 1)
+        # Besides the interrupted call, each of the seven splits that were begun tried the verifier once.
+        assert (len(ledger), len(calls)) == (size, 5 * 24 + 1 + 7)
     assert files(tmp_path / "views") == files(built / "views")
 
 

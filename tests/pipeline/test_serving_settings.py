@@ -7,7 +7,7 @@ import pytest
 
 from counterfoil.ledger import InvalidInput, Ledger
 from counterfoil.pipeline import Experiment
-from counterfoil.pipeline.samplers import SamplerSettings, backends
+from counterfoil.pipeline.backends import SamplerSettings, backends
 from counterfoil.pipeline.serving import OpenAISampler, RaySampler, Router, VllmSampler
 from support.scripted import ScriptedSampler, ScriptedTrainer, scripted_study
 

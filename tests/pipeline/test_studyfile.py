@@ -68,6 +68,17 @@ def test_a_loop_ends_with_a_transfer(run):
     assert "20 sealed cases" in result.stdout
 
 
+def test_a_teacher_beside_the_file_runs_where_its_table_says_and_the_oracle_is_no_folder(run, tmp_path):
+    for name in ("big", "oracle"):
+        (tmp_path / name).mkdir()
+    routed = '[sampler.models.big]\nkind = "vllm"\n[experiment]\nteacher = "big"\n'
+    text = f'origins = ["procedural-oracle"]\n{STUDY}{routed}[[sources]]\nname = "solver"\nmodel = "oracle"\n'
+    assert run(text, "--check").exit_code == 0
+    plan = studyfile.read_study(tmp_path / "study.toml")
+    assert list(plan.setup.sampler.models) == [plan.design.experiment.teacher] == [str(tmp_path / "big")]
+    assert plan.design.sources[0].model == "oracle"
+
+
 def test_a_preset_is_changed_key_by_key(tmp_path):
     text = 'model = "m"\ntask = "pddl"\npreset = "paper"\nsampling.max_tokens = 99\n'
     (tmp_path / "study.toml").write_text(f'{text}cases = {{generator = "blocksworld", harvest = 32, sealed = 8}}')

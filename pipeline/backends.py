@@ -1,15 +1,14 @@
 """The `[sampler]` table of a study file: where a study runs. It is no part of the protocol."""
 
-from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from counterfoil.pipeline.local import TransformersSampler, train_lora
+from counterfoil.pipeline.local import TransformersSampler, TransformersTrainer
 from counterfoil.pipeline.sampler import Sampler
 from counterfoil.pipeline.serving import OpenAISampler, RaySampler, RayTrainer, Router, VllmSampler
-from counterfoil.pipeline.training import Trainer
+from counterfoil.pipeline.trainer import Trainer
 
 
 class _Table(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, tag_field="kind"):
@@ -83,10 +82,10 @@ def _sampler(settings: SamplerSettings) -> Sampler:
 def _trainer(settings: SamplerSettings) -> Trainer:
     match settings:
         case TransformersSettings():
-            return partial(train_lora, dtype=settings.dtype, device=settings.device)
+            return TransformersTrainer(settings.dtype, settings.device)
         case RaySettings():
             return RayTrainer(_trainer(settings.worker), **settings.given("worker", "workers", "verifiers"))
-    return train_lora
+    return TransformersTrainer()
 
 
 def backends(settings: SamplerSettings) -> dict[str, Any]:
