@@ -1,20 +1,21 @@
 """A harvest against a fast loopback server, beside a bare `openai` client at the same concurrency.
 
-python tests/bench/serving.py rate     requests a second, by the clock and by the client's CPU time
-python tests/bench/serving.py memory   the heap as the number of attempts grows
+PYTHONPATH=tests python -m bench.serving [rate]   requests a second
+PYTHONPATH=tests python -m bench.serving memory   the heap as the number of attempts grows
 """
 
 import argparse
 import asyncio
 import multiprocessing
 import socket
-import statistics
 import threading
-import time
+from functools import partial
 from tempfile import TemporaryDirectory
 
 import psutil
 from aiohttp import web
+from bench.race import Race, timed
+from openai import AsyncOpenAI, DefaultAioHttpClient, DefaultAsyncHttpxClient
 
 from counterfoil.ledger import Ledger
 from counterfoil.pipeline import Study
@@ -56,47 +57,45 @@ def freeze(ledger, url, cases, concurrency, attempts):
     return Study.freeze(ledger, task, model="fast", harvest=rows, attempts=attempts, sampler=sampler)
 
 
-def timed(work):
-    clock, cpu = time.perf_counter(), time.process_time()
-    requests = work()
-    return requests, requests / (time.perf_counter() - clock), requests / (time.process_time() - cpu)
-
-
-def ours(url, cases, concurrency):
+def harvest(url, cases, concurrency):
     with TemporaryDirectory() as folder, Ledger(folder) as ledger:
-        study = freeze(ledger, url, cases, concurrency, attempts=8)
-        return timed(lambda: study.harvest().counts.requests)
+        seconds, targets = timed(freeze(ledger, url, cases, concurrency, attempts=8).harvest)
+    assert targets.counts.completed == targets.counts.requests
+    return seconds, targets.counts.requests
 
 
-def bare(url, requests, concurrency):
-    from openai import AsyncOpenAI
+def ours(url, cases, concurrency, requests):
+    seconds, sent = harvest(url, cases, concurrency)
+    assert sent == requests
+    return seconds
+
+
+def bare(url, requests, concurrency, http_client):
+    seeds = iter(range(requests))
+
+    async def worker(client):
+        for seed in seeds:
+            messages = [{"role": "user", "content": f"Name a number, for case {seed}."}]
+            reply = await client.chat.completions.create(model="fast", messages=messages, seed=seed, max_tokens=256)
+            assert abs(int(reply.choices[0].message.content)) == seed
 
     async def run():
-        seeds = iter(range(requests))
-        async with AsyncOpenAI(base_url=url, api_key="none") as client:
+        async with AsyncOpenAI(base_url=url, api_key="none", http_client=http_client()) as client:
+            await asyncio.gather(*(worker(client) for _ in range(concurrency)))
 
-            async def worker():
-                for seed in seeds:
-                    messages = [{"role": "user", "content": f"Name a number, for case {seed}."}]
-                    await client.chat.completions.create(model="fast", messages=messages, seed=seed, max_tokens=256)
-
-            await asyncio.gather(*(worker() for _ in range(concurrency)))
-        return requests
-
-    return timed(lambda: asyncio.run(run()))
+    return timed(asyncio.run, run())[0]
 
 
 def rate(options):
     url = start_server(options.latency, odds=4)
-    ours(url, 8, 2), bare(url, 8, 2)
+    clients = {"openai on aiohttp": DefaultAioHttpClient, "openai on httpx": DefaultAsyncHttpxClient}
     for concurrency in options.concurrency:
-        runs = {"counterfoil": [], "openai": []}
-        for _ in range(options.repeats):
-            runs["counterfoil"].append(ours(url, options.cases, concurrency))
-            runs["openai"].append(bare(url, runs["counterfoil"][-1][0], concurrency))
-        for name, results in runs.items():
-            requests, clock, cpu = map(statistics.median, zip(*results, strict=True))
-            print(f"concurrency {concurrency:3} {name:11} {requests:.0f} requests {clock:6.0f}/s {cpu:6.0f}/CPU s")
+        _, requests = harvest(url, options.cases, concurrency)
+        peers = {name: partial(bare, url, requests, concurrency, client) for name, client in clients.items()}
+        own = partial(ours, url, options.cases, concurrency, requests)
+        seconds = Race("serving", f"concurrency {concurrency}", requests, "requests", own, peers).run()
+        for name, took in seconds.items():
+            print(f"concurrency {concurrency:3} {name:17} {requests} requests {requests / took:6.0f}/s")
 
 
 def memory(options):
@@ -124,10 +123,9 @@ def memory(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("measure", choices=["rate", "memory"])
-    parser.add_argument("--cases", type=int, default=2000)
+    parser.add_argument("measure", nargs="?", default="rate", choices=["rate", "memory"])
+    parser.add_argument("--cases", type=int, default=600)
     parser.add_argument("--concurrency", type=int, nargs="+", default=[8, 64])
     parser.add_argument("--latency", type=float, default=0, help="seconds that the server takes for a request")
-    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     {"rate": rate, "memory": memory}[options.measure](options)
