@@ -2,7 +2,7 @@
 
 import re
 
-from counterfoil.verifiers.pddl.formulas import written
+from counterfoil.verifiers.pddl.formulas import Types, written
 from counterfoil.verifiers.pddl.instance import Instance
 from counterfoil.verifiers.pddl.syntax import clip, line_at, normalize
 
@@ -65,6 +65,7 @@ def check_steps(instance: Instance, steps: list[Step]) -> None:
     def fault(step: Step, message: str) -> Malformed:
         return Malformed(f"step {steps.index(step) + 1}, {clip(written(step))}: {message}")
 
+    typed: dict[str, list[tuple[int, Types, set[str]]]] = {}
     for step in steps:
         action = actions.get(step[0]) if step else None
         if action is None:
@@ -74,8 +75,10 @@ def check_steps(instance: Instance, steps: list[Step]) -> None:
         for name in step[1:]:
             if name not in objects:
                 raise fault(step, f"{clip(name)} is not an object of the problem")
-        for place, types in action.typed:
-            if step[place] not in instance.members(types):
+        if step[0] not in typed:
+            typed[step[0]] = [(place, types, instance.members(types)) for place, types in action.typed]
+        for place, types, members in typed[step[0]]:
+            if step[place] not in members:
                 raise fault(step, f"{clip(step[place])} is not a {clip(' or '.join(types))}")
 
 
