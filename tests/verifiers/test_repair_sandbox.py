@@ -2,6 +2,7 @@ import json
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -133,6 +134,41 @@ def test_the_network_is_out_of_reach():
 def test_obligations_share_no_state(counter):
     source = f"{counter}\ndef f(xs):\n    seen.append(0)\n    xs.append(0)\n    return len(seen), len(xs)"
     assert run_obligations(source, "f", [{"args": [[]], "expected": [1, 1]}] * 3) == [True] * 3
+
+
+def test_each_obligation_has_its_own_room_to_print():
+    source = "def f(n):\n    print('x' * n)\n    return 1"
+    tests = [{"args": [n * 2**20], "expected": 1} for n in (5, 5, 9, 5)]
+    assert run_obligations(source, "f", tests) == [True, True, False, True]
+
+
+def test_printing_and_a_main_guard_take_one_instance(monkeypatch):
+    sandbox, exports = default_sandbox(), []
+    call = sandbox._call
+    monkeypatch.setattr(sandbox, "_call", lambda *request: exports.append(request[0]) or call(*request))
+    source = "def f():\n    print(1)\n    return __name__\nif __name__ == '__main__':\n    f()"
+    assert run_obligations(source, "f", [{"args": [], "expected": "candidate"}] * 3) == [True] * 3
+    assert exports == ["together"]
+
+
+def test_an_instance_leaves_nothing_for_the_next():
+    """Each notes where its memory lies and changes a module, and the first also grows far past the snapshot."""
+    source = """import math
+def f(n):
+    seen = hasattr(math, 'mark'), id(bytearray(1000)), id(bytearray(10**6))
+    math.mark = b'x' * n
+    return seen"""
+    first, *others = default_sandbox().run(source, "f", [[10**8], [10**8 + 1], [10**8 + 2]], 10**9)
+    assert first.startswith("[false,")
+    assert others == [first, first]
+
+
+def test_more_threads_than_instances_wait_their_turn():
+    def judge(n):
+        return run_obligations("def f(n): return sum(range(200_000)) and n", "f", [{"args": [n], "expected": n}])
+
+    with ThreadPoolExecutor(24) as pool:
+        assert list(pool.map(judge, range(24))) == [[True]] * 24
 
 
 def test_each_obligation_has_its_own_fuel():

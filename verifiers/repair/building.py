@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 import wasmtime
 from filelock import FileLock
 from platformdirs import user_cache_path
+from wasmtime import _ffi
 from wasmtime.component import Component
 
 from counterfoil.ledger.canonical import text_id
@@ -38,14 +39,35 @@ _HASH_SEED = r"""
 """
 _STACK_BYTES = 2 * 2**20
 """The most that wasmtime allows. It holds about a thousand levels of recursion through C."""
+_RESIDENT_BYTES = 32 * 2**20
+"""Twice the snapshot. What an instance used beyond this goes back to the system."""
 
 
 class SandboxError(CounterfoilError):
     """The sandbox cannot be built or started. Nothing is ever run outside it instead."""
 
 
-def make_engine() -> wasmtime.Engine:
+def _pool_memories(config: wasmtime.Config, slots: int, memory: int) -> None:
+    """Have wasmtime copy the snapshot over a used memory. Mapping a new one costs more, in page faults.
+
+    The Python package has these settings only as bindings to the C API.
+    """
+    config.memory_reservation = memory
+    pool = _ffi.wasmtime_pooling_allocation_config_new()
+    _ffi.wasmtime_pooling_allocation_config_total_memories_set(pool, slots)
+    _ffi.wasmtime_pooling_allocation_config_max_memory_size_set(pool, memory)
+    _ffi.wasmtime_pooling_allocation_config_linear_memory_keep_resident_set(pool, _RESIDENT_BYTES)
+    _ffi.wasmtime_pooling_allocation_config_table_keep_resident_set(pool, _RESIDENT_BYTES)
+    _ffi.wasmtime_pooling_allocation_config_total_stacks_set(pool, 0)
+    _ffi.wasmtime_pooling_allocation_config_total_gc_heaps_set(pool, 0)
+    _ffi.wasmtime_pooling_allocation_strategy_set(config.ptr(), pool)
+    _ffi.wasmtime_pooling_allocation_config_delete(pool)
+
+
+def make_engine(slots: int, memory: int) -> wasmtime.Engine:
+    """An engine for up to `slots` instances at once, of `memory` bytes each."""
     config = wasmtime.Config()
+    _pool_memories(config, slots, memory)
     config.consume_fuel = True
     # Ray and faulthandler replace signal handlers, and a trap that came as a signal would then kill the process.
     config.signals_based_traps = False

@@ -29,7 +29,7 @@ _MODULES = (
 )
 _PURE_BUILTINS = (
     "abs all any bin bool bytes callable chr dict divmod enumerate filter float frozenset hex int isinstance iter len "
-    "list map max min next oct ord pow range reversed round set slice sorted str sum tuple zip "
+    "list map max min next oct ord pow print range reversed round set slice sorted str sum tuple zip "
     "ArithmeticError AssertionError IndexError KeyError LookupError NotImplementedError OverflowError "
     "StopIteration TypeError ValueError ZeroDivisionError"
 )
@@ -60,7 +60,7 @@ def _self_contained(program: CodeType) -> bool:
         # With more names, an import's argument would not fit in its one byte.
         if len(code.co_names) > 256 or not _REACHING_OPCODES.isdisjoint(operations):
             return False
-        names.update(code.co_names)
+        names.update(name for name in code.co_names if name != "__name__")  # wherever it is read, it is only text
         if _IMPORT in operations:
             imported |= {code.co_names[at] for one, at in zip(operations, arguments, strict=True) if one == _IMPORT}
     return (
@@ -112,7 +112,10 @@ def _together(source: str, entry_point: str, calls: list[list[object]]) -> str:
         return f"invalid\nit does not define {entry_point!a}"
     if _self_contained(code):
         with contextlib.suppress(MemoryError, RecursionError):
-            return "\n".join(["done", *[_call(code, ModuleType("candidate"), entry_point, one) for one in calls]])
+            results = [_call(code, ModuleType("candidate"), entry_point, one) for one in calls]
+            # The calls print into one count, so only instances of their own can say which passed the limit.
+            if _drain.written <= MAX_OUTPUT:
+                return "\n".join(["done", *results])
     return "apart"
 
 

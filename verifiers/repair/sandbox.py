@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from threading import Semaphore
 from typing import Any
 
 from counterfoil.ledger.extras import require
@@ -12,6 +13,8 @@ from counterfoil.verifiers.repair.guest import MAX_OUTPUT
 
 MEMORY = 512 * 2**20
 _SHARED_FUEL = 200_000_000
+_SLOTS = 7
+"""Instances that can run at once, in 4 GiB of address space. Further threads wait."""
 
 
 class NotAProgram(ValueError):
@@ -29,15 +32,16 @@ class Sandbox:
 
         from counterfoil.verifiers.repair import building
 
-        self._engine = building.make_engine()
+        self._engine = building.make_engine(_SLOTS, MEMORY)
         self._component = building.load(self._engine, cache)
         self._linker = Linker(self._engine)
+        self._slots = Semaphore(_SLOTS)
 
     def _call(self, export: str, request: object, fuel: int) -> str | None:
         """One call on a fresh instance. None if it trapped. A failure to start is raised: it is no verdict."""
         import wasmtime
 
-        with wasmtime.Store(self._engine) as store:
+        with self._slots, wasmtime.Store(self._engine) as store:
             store.set_limits(memory_size=MEMORY)
             store.set_fuel(_SHARED_FUEL)
             function = self._linker.instantiate(store, self._component).get_func(store, export)
