@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from counterfoil.pipeline.frozen import UnsoundVerifier as UnsoundVerifier
     from counterfoil.pipeline.harvest import NoTargets as NoTargets
     from counterfoil.pipeline.local import TransformersSampler as TransformersSampler
+    from counterfoil.pipeline.local import TransformersTrainer as TransformersTrainer
     from counterfoil.pipeline.loop import Round as Round
     from counterfoil.pipeline.loop import run_loop as run_loop
     from counterfoil.pipeline.presets import PAPER as PAPER
@@ -27,6 +28,7 @@ else:
         "UnsoundVerifier": "frozen",
         "NoTargets": "harvest",
         "TransformersSampler": "local",
+        "TransformersTrainer": "local",
         "Round": "loop",
         "run_loop": "loop",
         "PAPER": "presets",

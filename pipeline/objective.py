@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from counterfoil.ledger import InvalidInput, Recipe
 from counterfoil.ledger.settings import Objective
-from counterfoil.pipeline.local.api import Example, Negative
+from counterfoil.pipeline.trainer import Example, Negative
 
 
 class Admitted(NamedTuple):

@@ -1,6 +1,6 @@
 """A study: one frozen protocol, and the steps that carry it out. Every step resumes when called again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike, fspath
@@ -27,12 +27,12 @@ from counterfoil.ledger.writer import refusal_under
 from counterfoil.pipeline import evaluation, freezing, harvest, proposing, release, training
 from counterfoil.pipeline.design import Design, amended
 from counterfoil.pipeline.frozen import Frozen
-from counterfoil.pipeline.local import TransformersSampler, train_lora
+from counterfoil.pipeline.local import TransformersSampler, TransformersTrainer
 from counterfoil.pipeline.proposing import Proposal
 from counterfoil.pipeline.release import Panel
 from counterfoil.pipeline.roster import Roster
 from counterfoil.pipeline.sampler import Sampler
-from counterfoil.pipeline.training import Trainer
+from counterfoil.pipeline.trainer import Trainer
 from counterfoil.verifiers.base import BaseTask
 from counterfoil.verifiers.cases import Rows
 
@@ -65,7 +65,7 @@ class Study(Displayed):
         design: Design | None = None,
         previous: Decision | None = None,
         sampler: Sampler | None = None,
-        trainer: Trainer = train_lora,
+        trainer: Trainer | None = None,
         **settings: Any,
     ) -> Self:
         """Record a protocol, or find it again. `settings` are fields of `Design`, such as `attempts=8`.
@@ -78,7 +78,7 @@ class Study(Displayed):
         roster = Roster(ledger, task, sampler or TransformersSampler())
         panels, design = release.freeze_panels(roster, fspath(model), retention, design)
         frozen = freezing.freeze(roster, fspath(model), rows, design, previous)
-        return cls(frozen, trainer, design.recipe, panels)
+        return cls(frozen, trainer or TransformersTrainer(), design.recipe, panels)
 
     @property
     def ledger(self) -> Ledger:
@@ -109,6 +109,10 @@ class Study(Displayed):
 
     def train(self, targets: TargetSet, *, seed: int = 0, **recipe: Any) -> Adapter:
         """Train a LoRA from the base. `recipe` holds fields of `Recipe`, such as `lr=5e-4`."""
+        return self.train_seeds(targets, [seed], **recipe)[0]
+
+    def train_seeds(self, targets: TargetSet, seeds: Iterable[int], **recipe: Any) -> list[Adapter]:
+        """One adapter for each seed. The built-in trainers train them together."""
         if not isinstance(targets, TargetSet):
             raise refusal_under(
                 f"to train on a {type(targets).__name__}",
@@ -117,8 +121,8 @@ class Study(Displayed):
                     "sealed-targets-only": "train on the target set that `harvest()` returns",
                 },
             )
-        run = amended(Training(recipe=self._recipe), {"seed": seed, "recipe": recipe})
-        return training.train(self._frozen, self._trainer, targets, run.recipe, run.seed)
+        runs = [amended(Training(recipe=self._recipe), {"seed": seed, "recipe": recipe}) for seed in seeds]
+        return training.train_all(self._frozen, self._trainer, targets, [(run.recipe, run.seed) for run in runs])
 
     def _against_base(self, *adapters: Adapter | str) -> tuple[Arm, ...]:
         return evaluation.against_base(*(self.ledger.get(Adapter, one) for one in adapters))

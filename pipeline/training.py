@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -29,19 +28,11 @@ from counterfoil.ledger.origins import cumulative
 from counterfoil.ledger.release import checkpoints
 from counterfoil.ledger.views.card import write_cards
 from counterfoil.pipeline.frozen import Frozen
-from counterfoil.pipeline.local import Example, Trained
 from counterfoil.pipeline.objective import Admitted, examples_for
 from counterfoil.pipeline.sampler import release
+from counterfoil.pipeline.trainer import Example, Trainer
 
 _CHECKPOINT_FILE = re.compile(r"step-(?P<step>[1-9][0-9]*)\.(?P<name>.+)")
-
-
-class Trainer(Protocol):
-    """Saves an adapter's files in `folder`, and beside them those of any earlier checkpoint, as step-N.NAME."""
-
-    def __call__(
-        self, name: str, examples: Sequence[Example], recipe: Recipe, *, seed: int, thinking: bool, folder: Path
-    ) -> Trained: ...
 
 
 def examples_of(history: History, targets: TargetSet, recipe: Recipe) -> list[Example]:
@@ -89,15 +80,15 @@ def _train_on_same_examples(
 ) -> list[Adapter]:
     with study.ledger.history() as history:
         fresh = [run for run in runs if not trained_before(history, targets, *run)]
-    if not (fresh and hasattr(trainer, "ahead")):
-        return [train(study, trainer, targets, *run) for run in runs]
+    if not (len(fresh) > 1 and hasattr(trainer, "ahead")):
+        return [_train(study, trainer, targets, *run) for run in runs]
     _allowed(study, targets, *fresh[0])
     with study.ledger.history() as history:
         examples = examples_of(history, targets, fresh[0][0])
     name = study.roster.name_of(study.ledger.get(Model, study.protocol.recipient))
     release(study.roster.sampler)
     with trainer.ahead(name, examples, fresh, study.protocol.serving.thinking) as started:
-        return [train(study, started if run in fresh else trainer, targets, *run) for run in runs]
+        return [_train(study, started if run in fresh else trainer, targets, *run) for run in runs]
 
 
 def _sort_checkpoints(folder: Path, steps: int, recipe: Recipe) -> dict[int, Path]:
@@ -117,7 +108,7 @@ def _sort_checkpoints(folder: Path, steps: int, recipe: Recipe) -> dict[int, Pat
     return dict(sorted(folders.items()))
 
 
-def train(study: Frozen, trainer: Trainer, targets: TargetSet, recipe: Recipe, seed: int) -> Adapter:
+def _train(study: Frozen, trainer: Trainer, targets: TargetSet, recipe: Recipe, seed: int) -> Adapter:
     """Gives the final adapter. Any earlier checkpoints are recorded with it."""
     ledger, base = study.ledger, study.protocol.recipient
     planned = _allowed(study, targets, recipe, seed)

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.extras import require
@@ -14,29 +13,7 @@ from counterfoil.ledger.settings import Recipe, Sampling
 from counterfoil.pipeline.chat import Chat
 from counterfoil.pipeline.checkpoints import resolve
 from counterfoil.pipeline.sampler import Session
-
-
-class Negative(NamedTuple):
-    response: str
-    reasoning: str | None
-    weight: float
-
-
-class Example(NamedTuple):
-    prompt: str
-    """A JSON list of chat messages."""
-    response: str
-    reasoning: str | None = None
-    served: str | None = None
-    """The digest that the prompt's tokens must have."""
-    weight: float = 1.0
-    """Of the SFT term. This and the negatives count only if the recipe has an objective."""
-    negatives: tuple[Negative, ...] = ()
-
-
-class Trained(NamedTuple):
-    steps: int
-    log: dict[str, object]
+from counterfoil.pipeline.trainer import Example, Run, Trained, Trainer
 
 
 def _prepare_torch() -> None:
@@ -89,6 +66,50 @@ class TransformersSampler:
             yield session
 
 
+@dataclass(frozen=True)
+class TransformersTrainer:
+    """Trains LoRAs in this process. It chooses `dtype` and `device` as the sampler does."""
+
+    dtype: str | None = None
+    device: str | None = None
+
+    def __call__(
+        self, name: str, examples: Sequence[Example], recipe: Recipe, *, seed: int, thinking: bool, folder: Path
+    ) -> Trained:
+        with self.ahead(name, examples, [(recipe, seed)], thinking) as trainer:
+            return trainer(name, examples, recipe, seed=seed, thinking=thinking, folder=folder)
+
+    @contextmanager
+    def ahead(
+        self, name: str, examples: Sequence[Example], runs: Sequence[tuple[Recipe, int]], thinking: bool
+    ) -> Iterator[Trainer]:
+        """A trainer for these runs, which trains the later seeds of a recipe along with the one that is asked for."""
+        if not examples:
+            raise InvalidInput("there is nothing to train on: give at least one example")
+        _prepare_torch()
+        from counterfoil.pipeline.local import loading, training
+
+        waiting = dict.fromkeys(runs)
+        done: dict[tuple[Recipe, int], Run] = {}
+
+        def trainer(
+            name: str, examples: Sequence[Example], recipe: Recipe, *, seed: int, thinking: bool, folder: Path
+        ) -> Trained:
+            if (recipe, seed) not in done:
+                seeds = [seed, *(other for same, other in waiting if same == recipe and other != seed)]
+                folder.mkdir(parents=True, exist_ok=True)  # Better to fail on this before training than after.
+                try:
+                    made = training.train(resolve(name), examples, recipe, seeds, thinking, self.dtype, self.device)
+                finally:
+                    loading.release_memory()
+                for one, run in made.items():
+                    waiting.pop((recipe, one), None)
+                    done[recipe, one] = run
+            return done.pop((recipe, seed)).save(folder)
+
+        yield trainer
+
+
 def train_lora(
     name: str,
     examples: Sequence[Example],
@@ -101,10 +122,5 @@ def train_lora(
     device: str | None = None,
 ) -> Trained:
     """Train an adapter for model `name` and save it in `folder`, as an ordinary PEFT adapter."""
-    if not examples:
-        raise InvalidInput("there is nothing to train on: give at least one example")
-    _prepare_torch()
-    checkpoint = resolve(name)
-    from counterfoil.pipeline.local.training import train
-
-    return train(checkpoint, examples, recipe, seed, thinking, Path(folder), dtype, device)
+    trainer = TransformersTrainer(dtype, device)
+    return trainer(name, examples, recipe, seed=seed, thinking=thinking, folder=Path(folder))

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from transformers import AttentionInterface
 
-from counterfoil.pipeline.local.loading import PROBE, probe_logits
+from counterfoil.pipeline.local.loading import PROBE, probe_logits, rotates_by_batch
 
 Slots = NDArray[np.int64]
 _NAME = "counterfoil_packed"
@@ -186,12 +186,7 @@ def pack(model: Any, budget: int) -> PackedModel | None:
     """Switch a model to packed attention within `budget` bytes, or leave it alone if that would change it."""
     config = model.config.get_text_config()
     layers = set(getattr(config, "layer_types", None) or ())
-    if (
-        not model.is_backend_compatible()
-        or layers - {"full_attention", "sliding_attention"}
-        # These rotations depend on the longest sequence in the batch.
-        or "longrope" in str(getattr(config, "rope_parameters", ""))
-    ):
+    if not model.is_backend_compatible() or layers - {"full_attention", "sliding_attention"} or rotates_by_batch(model):
         return None
     expected, usual = probe_logits(model), model.config._attn_implementation
     model.set_attn_implementation(_NAME)

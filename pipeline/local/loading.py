@@ -102,6 +102,23 @@ def probe_logits(model: Any) -> torch.Tensor:
     return logits[0, -1].float()
 
 
+def rotates_by_batch(model: Any) -> bool:
+    """Whether the model's position encoding depends on the longest sequence in the batch."""
+    return "longrope" in str(getattr(model.config.get_text_config(), "rope_parameters", ""))
+
+
+def random_state(device: torch.device) -> torch.Tensor:
+    return torch.cuda.get_rng_state(device) if device.type == "cuda" else torch.get_rng_state()
+
+
+def seed(device: torch.device, value: int) -> None:
+    """Seed only the streams that `own_random_state` restores: `torch.manual_seed` reaches every GPU."""
+    torch.default_generator.manual_seed(value)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(value)
+
+
 def own_random_state(device: torch.device) -> Any:
     """A context after which the caller's random streams are as they were."""
     return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from peft import PeftModel, get_peft_model_state_dict
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
@@ -15,9 +15,10 @@ from counterfoil.ledger.settings import Recipe, Sampling
 from counterfoil.pipeline.chat import Chat
 from counterfoil.pipeline.checkpoints import resolve
 from counterfoil.pipeline.local import Example, TransformersSampler, train_lora
-from counterfoil.pipeline.local.training import TrainingError, learning_rate
+from counterfoil.pipeline.local.curriculum import learning_rate
+from counterfoil.pipeline.local.training import TrainingError
 from counterfoil.pipeline.sampler import Request
-from support.tiny_models import THINKING, ask, replies, write_tiny_model
+from support.tiny_models import THINKING, ask, peft_at_start, replies, write_tiny_model
 
 SAMPLER = TransformersSampler("float32", "cpu")
 EXAMPLES = [Example(ask("one"), "uno", "hm"), Example(ask("three?"), "tres", "oh")]
@@ -72,9 +73,7 @@ def test_training_matches_a_plain_peft_loop_on_a_padded_batch(tiny, tmp_path):
         tokens = torch.tensor([*prompt.ids, *chat.completion(prompt, example.response, None, thinking=False)])
         ids[row, : len(tokens)] = tokens
         labels[row, len(prompt.ids) : len(tokens)] = tokens[len(prompt.ids) :]
-    model = AutoModelForCausalLM.from_pretrained(tiny)
-    torch.manual_seed(3)
-    model = get_peft_model(model, LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"))
+    model = peft_at_start(tiny, 3, tmp_path / "start")
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0)
     for step, logged in enumerate(trained.log["loss"]):
         loss = model(input_ids=ids, labels=labels).loss
@@ -84,7 +83,7 @@ def test_training_matches_a_plain_peft_loop_on_a_padded_batch(tiny, tmp_path):
         optimizer.param_groups[0]["lr"] = learning_rate(recipe, step, 4)
         optimizer.step()
         optimizer.zero_grad()
-    expected = get_peft_model_state_dict(model)
+    expected = get_peft_model_state_dict(model, save_embedding_layers=False)
     torch.testing.assert_close(load_file(tmp_path / WEIGHTS), expected, atol=1e-4, rtol=0)
 
 

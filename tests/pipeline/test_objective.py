@@ -3,19 +3,18 @@
 import pytest
 import torch
 from msgspec.structs import replace
-from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
+from peft import get_peft_model_state_dict
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM
 
 from counterfoil.ledger import InvalidInput, Recipe
 from counterfoil.ledger.settings import Objective, Weight
 from counterfoil.pipeline.chat import Chat
 from counterfoil.pipeline.checkpoints import resolve
 from counterfoil.pipeline.local import Example, preference, train_lora
-from counterfoil.pipeline.local.api import Negative
-from counterfoil.pipeline.local.training import learning_rate
+from counterfoil.pipeline.local.curriculum import learning_rate
 from counterfoil.pipeline.objective import Admitted, examples_for
-from support.tiny_models import ask, write_tiny_model
+from counterfoil.pipeline.trainer import Negative
+from support.tiny_models import ask, peft_at_start, write_tiny_model
 
 WEIGHTS = "adapter_model.safetensors"
 DOUBLED = (Weight(label="certified", weight=2), Weight(label="protected_regression", weight=2))
@@ -95,9 +94,7 @@ def test_an_objective_that_would_do_nothing_is_refused(objective, targets, says)
 def test_training_matches_the_formula_written_out_in_one_graph(tiny, tmp_path):
     recipe = Recipe(lr=1e-3, epochs=3, batch_size=3, dropout=0, objective=FULL)
     trained, chat = train(tiny, tmp_path, recipe), Chat(resolve(tiny))
-    model = AutoModelForCausalLM.from_pretrained(tiny)
-    torch.manual_seed(3)
-    model = get_peft_model(model, LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"))
+    model = peft_at_start(tiny, 3, tmp_path / "start")
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0)
 
     def mean_loss(case, response):
@@ -119,7 +116,7 @@ def test_training_matches_the_formula_written_out_in_one_graph(tiny, tmp_path):
         optimizer.param_groups[0]["lr"] = learning_rate(recipe, step, 3)
         optimizer.step()
         optimizer.zero_grad()
-    torch.testing.assert_close(load_file(tmp_path / WEIGHTS), get_peft_model_state_dict(model), atol=2e-4, rtol=0)
+    torch.testing.assert_close(load_file(tmp_path / WEIGHTS), get_peft_model_state_dict(model, save_embedding_layers=False), atol=2e-4, rtol=0)
 
 
 def test_short_memory_changes_nothing_under_an_objective(tiny, tmp_path, monkeypatch):

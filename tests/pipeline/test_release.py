@@ -156,9 +156,9 @@ def test_a_trainer_that_works_ahead_gets_each_variants_own_examples(ledger):
             started.append((len(examples), len(runs)))
             yield self
 
-    started, variants = [], {"all": {}, "fast": {"lr": 1}, "half": {"share": 0.5}}
+    started, variants = [], {"all": {}, "fast": {"lr": 1}, "half": {"share": 0.5}, "fast half": {"share": 0.5, "lr": 1}}
     release_study(ledger, trainer=Ahead(), experiment={"release": {}, "variants": variants}).run()
-    assert started == [(8, 2), (4, 1)]
+    assert started == [(8, 2), (4, 2)]
 
 
 class Repairer(ScriptedSampler):

@@ -4,9 +4,12 @@ import json
 from pathlib import Path
 
 import torch
+from peft import PeftModel
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
+from counterfoil.ledger import Recipe
+from counterfoil.pipeline.local import Example, train_lora
 from counterfoil.pipeline.sampler import Request
 
 _TURNS = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -66,3 +69,14 @@ def replies(session, requests: list[Request]):
     while len(found) < len(requests):
         found.update(session.collect())
     return [found[request]._replace(seconds=0.0) for request in requests]
+
+
+def peft_at_start(name, seed, folder):
+    """An ordinary peft model with the weights that training starts from. A first step leaves the A matrices alone."""
+    recipe, examples = Recipe(max_steps=1, dropout=0), [Example(ask("a"), "b")]
+    train_lora(name, examples, recipe, seed=seed, thinking=False, folder=folder, dtype="float32", device="cpu")
+    model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(name), folder, is_trainable=True)
+    for key, weight in model.named_parameters():
+        if "lora_B" in key:
+            weight.data.zero_()
+    return model
