@@ -4,19 +4,19 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 import msgspec
-from tqdm import tqdm
 
 from counterfoil.ledger import codec, keys, merkle, receipts
 from counterfoil.ledger.bundle.shelves import Shelf
 from counterfoil.ledger.canonical import digest, encode, text_id
 from counterfoil.ledger.checkpoint import Checkpoint, verify
-from counterfoil.ledger.errors import CounterfoilError, DamagedLedger, InvalidInput, ProofError, UnknownRecord
+from counterfoil.ledger.errors import CounterfoilError, DamagedLedger, ProofError, UnknownRecord
 from counterfoil.ledger.graph import taint
-from counterfoil.ledger.history import History
+from counterfoil.ledger.history import Cache, History
 from counterfoil.ledger.judge import Judge
 from counterfoil.ledger.proofs import TreeCheck
 from counterfoil.ledger.records import Adapter, Candidate, Model, Receipt, Record, Verifier
 from counterfoil.ledger.rules import violations
+from counterfoil.ledger.store.interface import Snapshot
 from counterfoil.ledger.views.blocks import counted
 from counterfoil.ledger.views.display import Displayed, View
 from counterfoil.ledger.writer import index_keys
@@ -92,15 +92,44 @@ def _cause(error: Exception) -> str:
     return str(error) if isinstance(error, CounterfoilError) else f"{type(error).__name__}: {error}"
 
 
+def _canonical(body: bytes) -> Record | str:
+    """The record, or why these bytes are none."""
+    try:
+        record = codec.decode(body)
+        return record if encode(record) == body else "its bytes are not canonical"
+    except Exception as error:
+        return _cause(error)
+
+
+def _under_its_hash(snapshot: Snapshot, number: int, packed: bytes) -> bool:
+    try:
+        return snapshot.has([keys.text(text_id(codec.unpack_text(packed)))], number)
+    except CounterfoilError:
+        return False
+
+
+class _TextTrail(Cache):
+    """Starts empty, and marks each text that was found under its own hash, so that none is hashed twice."""
+
+    def __init__(self, history: History) -> None:
+        super().__init__(history.cache.withheld, excerpt=history.cache.excerpt)
+        self.sound = bytearray(history.snapshot.size("texts"))
+
+    def keep_text(self, number: int, text_id: str, text: str) -> None:
+        super().keep_text(number, text_id, text)
+        self.sound[number] = True
+
+
 class Auditor:
     """One pass over the log. Rules read the stored index, which the same pass holds against the log."""
 
     def __init__(self, history: History, shelf: Shelf, judges: Iterable[Judge] | None) -> None:
-        self.history = history
+        self.trail = _TextTrail(history)
+        self.history = History(history.snapshot, self.trail)
         self.shelf = shelf
         self.judges = None if judges is None else {judge.verifier.id: judge for judge in judges}
         self.whole = history.cache.excerpt is None
-        self.tree = TreeCheck(history.snapshot)
+        self.tree = TreeCheck(history.snapshot, 0)
         self.signed: Checkpoint | None = None
         self.signed_root = self.tree.frontier.root()
         """The root that the records' bytes give at the checkpoint's size."""
@@ -115,12 +144,14 @@ class Auditor:
     def expect(self, note: str, public_key: str) -> None:
         try:
             self.signed = verify(note, public_key)
+            self.tree.wanted = self.signed.size
         except ProofError as error:
             self.findings.append(Finding("checkpoint", str(error)))
 
     def run(self) -> Audit:
+        whole_log = self._stage("storage", "the rest of the log, its index and its tree", self._log)
         self._stage("storage", "some of the texts", self._texts)
-        if self._stage("storage", "the rest of the log, its index and its tree", self._log):
+        if whole_log:
             self._stage("index", "the index", self._index_size)
             self._stage("tree", "the stored Merkle tree", self._stored_tree)
             self._checkpoint()
@@ -153,26 +184,31 @@ class Auditor:
         return True
 
     def _texts(self) -> None:
-        snapshot = self.history.snapshot
-        for number, packed in snapshot.scan("texts"):
-            self.filed += 1
-            try:
-                if snapshot.has(keys.text(text_id(codec.unpack_text(packed))), number):
-                    continue
-            except CounterfoilError:
-                pass
-            self.findings.append(Finding("bytes", f"stored text {number} does not match its hash"))
+        """Those that no rule read. A changed text is listed first, as the cause of whatever else was found."""
+        snapshot, changed = self.history.snapshot, 0
+        self.filed += self.trail.sound.count(True)
+        for number, packed in snapshot.scan("texts") if False in self.trail.sound else ():
+            if not self.trail.sound[number]:
+                self.filed += 1
+                if not _under_its_hash(snapshot, number, packed):
+                    self.findings.insert(changed, Finding("bytes", f"stored text {number} does not match its hash"))
+                    changed += 1
 
     def _log(self) -> None:
+        from tqdm import tqdm
+
         expected = 0
         entries = self.history.snapshot.scan("log")
         for position, entry in tqdm(entries, "audit", len(self.history.held), leave=False, disable=None, delay=2):
             link, body = entry[: codec.LINK_BYTES], entry[codec.LINK_BYTES :]
-            record_id = digest(body)
+            record = _canonical(body)
+            record_id = digest(body) if isinstance(record, str) else record.id
             if self.whole:
                 self._place(expected, position, link, record_id)
             try:
-                for check, message in self._record(position, body):
+                for check, message in (
+                    [("bytes", record)] if isinstance(record, str) else self._record(position, record)
+                ):
                     self.findings.append(Finding(check, message, position, record_id))
             except Exception as error:
                 # Rules assume that earlier records kept the rules, and a forger need not have.
@@ -198,37 +234,29 @@ class Auditor:
         if self.signed and self.tree.frontier.size == self.signed.size:
             self.signed_root = self.tree.frontier.root()
 
-    def _record(self, position: int, body: bytes) -> Iterable[tuple[str, str]]:
-        try:
-            record = codec.decode(body)
-        except InvalidInput as error:
-            yield "bytes", str(error)
-            return
-        if encode(record) != body:
-            yield "bytes", "its bytes are not canonical"
-            return
+    def _record(self, position: int, record: Record) -> Iterable[tuple[str, str]]:
         earlier = self.history.before(position)
         if earlier.find(record.id) is not None:
             yield "chain", "it repeats an earlier record"
         broken = violations(earlier, record)
-        yield from ((violation.rule.name, violation.message) for violation in broken)
-        if not broken or broken[0].rule.number != 1:
-            yield from self._filing(earlier, record)
-            yield from self._outside(earlier, record)
-
-    def _filing(self, earlier: History, record: Record) -> Iterable[tuple[str, str]]:
+        for violation in broken:
+            yield violation.rule.name, violation.message
+        if broken and broken[0].rule.number == 1:
+            return
         wanted = index_keys(earlier, record)
-        if all(earlier.snapshot.has(key, earlier.size) for key in wanted):
-            earlier.cache.keep(earlier.size, record)
+        if earlier.snapshot.has(wanted, position):
+            self.trail.keep(position, record)
             self.filed += len(wanted)
             self.well_filed += 1
         else:
             yield "index", "the index does not list it everywhere that it should"
+        yield from self._outside(earlier, record)
 
     def _index_size(self) -> None:
+        snapshot = self.history.snapshot
         if self.well_filed < len(self.history.held):
             self.unchecked.append("entries of the index that no record explains, since some records are broken")
-        elif surplus := sum(1 for _ in self.history.snapshot.index()) - self.filed:
+        elif snapshot.most_pairs() != self.filed and (surplus := sum(1 for _ in snapshot.index()) - self.filed):
             entries = "1 entry" if surplus == 1 else f"{surplus:,} entries"
             self.findings.append(Finding("index", f"the index has {entries} that no record or text explains"))
 
@@ -280,7 +308,7 @@ class Auditor:
                 self.gaps["files of adapters that are kept elsewhere"] += 1
         elif isinstance(record, Model) and record.nature == "model" and not record.weights:
             self.gaps["models that are named without a digest"] += 1
-        if isinstance(record, Candidate | Adapter) and record.imported:
+        if isinstance(record, (Candidate, Adapter)) and record.imported:
             self.gaps[f"the declared origin of imported {record.kind}s"] += 1
 
     def _replay(self, history: History, receipt: Receipt) -> Iterable[tuple[str, str]]:

@@ -24,6 +24,8 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 class _Real(float):
     """msgspec hands subclasses of float to the encoder's hook, which writes them as strings."""
 
+    __slots__ = ()
+
 
 def _write_real(value: Any) -> str:
     if isinstance(value, _Real):
@@ -54,7 +56,7 @@ class Settings(Part, frozen=True):
     def __post_init__(self) -> None:
         for name in _real_fields(type(self)):
             value = getattr(self, name)
-            if isinstance(value, int | float):
+            if isinstance(value, (float, int)):
                 structs.force_setattr(self, name, _Real(value + 0.0))
 
 

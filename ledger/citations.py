@@ -56,9 +56,11 @@ def citations(part: Part) -> list[Citation]:
         value = getattr(part, name)
         if value is None:
             continue
-        for item in value if isinstance(value, tuple) else (value,):
-            if isinstance(mark, Cites):
-                found.append((name, mark, item))
-            else:
-                found += citations(item)
+        if not isinstance(mark, Cites):
+            for inner in value if isinstance(value, tuple) else (value,):
+                found += citations(inner)
+        elif isinstance(value, str):
+            found.append((name, mark, value))
+        else:
+            found += [(name, mark, cited) for cited in value]
     return found

@@ -1,11 +1,11 @@
 """Records and texts to stored bytes and back."""
 
-import zlib
 from functools import reduce
 from operator import or_
 
 import msgspec
 from blake3 import blake3
+from isal import isal_zlib
 
 from counterfoil.ledger.canonical import MAX_RECORD_BYTES, MAX_TEXT_BYTES, digest, encode, text_bytes
 from counterfoil.ledger.errors import DamagedLedger, InvalidInput
@@ -53,6 +53,8 @@ def canonical(record: Record) -> tuple[Record, bytes]:
             name for name in copy.__struct_fields__ if encode(getattr(copy, name)) != encode(getattr(record, name))
         ]
         raise InvalidInput(f"this {record.kind} holds a value of the wrong type in `{fields[0]}`")
+    if copy == record:  # so it holds no list that could still change
+        record.__dict__["id"] = copy.id
     return copy, body
 
 
@@ -64,14 +66,16 @@ def link(previous: bytes, record_id: str) -> bytes:
 def pack_text(text: str) -> bytes:
     data = text_bytes(text)
     _within(MAX_TEXT_BYTES, len(data), "a text")
-    if len(data) >= _WORTH_DEFLATING and len(deflated := zlib.compress(data, 1)) < len(data):
+    if len(data) >= _WORTH_DEFLATING and len(deflated := isal_zlib.compress(data, 0)) < len(data):
         return _DEFLATED + deflated
     return _PLAIN + data
 
 
 def unpack_text(packed: bytes) -> str:
     try:
-        data = packed[1:] if packed[:1] == _PLAIN else zlib.decompressobj().decompress(packed[1:], MAX_TEXT_BYTES)
+        data = packed[1:]
+        if packed[:1] != _PLAIN:
+            data = isal_zlib.decompressobj().decompress(data, MAX_TEXT_BYTES)
         return data.decode("utf-8", "surrogatepass")
-    except (zlib.error, UnicodeError):
+    except (isal_zlib.error, UnicodeError):  # type: ignore[misc]  # its stub calls the class an instance
         raise DamagedLedger("a stored text is unreadable") from None

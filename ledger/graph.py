@@ -9,8 +9,6 @@ from counterfoil.ledger.citations import citations, marks
 from counterfoil.ledger.history import History
 from counterfoil.ledger.records import KINDS, Admission, Candidate, Case, Receipt, Record, Revocation
 
-_REVOCATIONS = keys.kind("revocation")
-
 
 @cache
 def _heirs(kind: str) -> list[str]:
@@ -73,13 +71,13 @@ def descendants(history: History, records: Iterable[Record]) -> dict[int, str]:
 
 
 def revocations(history: History) -> tuple[Revocation, ...]:
-    return tuple(history.load(Revocation, history.filed(_REVOCATIONS)))
+    return tuple(history.all(Revocation))
 
 
 def taint(history: History) -> dict[int, Revocation]:
     """The position of every revoked record and of all that derives from one, with the earliest cause."""
-    filed = history.filed(_REVOCATIONS)
-    if not filed:
+    latest = history.latest(Revocation)
+    if latest is None:
         return {}
 
     def spread() -> dict[int, Revocation]:
@@ -90,7 +88,7 @@ def taint(history: History) -> dict[int, Revocation]:
         return causes
 
     # Nothing new may derive from a revoked record, so taint grows only with the next revocation.
-    return history.memo(("taint", filed[-1]), spread)
+    return history.memo(("taint", latest), spread)
 
 
 def tainted_by(history: History, record_ids: Iterable[str]) -> Revocation | None:
@@ -102,9 +100,9 @@ def tainted_by(history: History, record_ids: Iterable[str]) -> Revocation | None
 
 def recalled(history: History, admission: Admission) -> bool:
     """Whether this answer to this prompt was revoked as a target, so that it may never be admitted again."""
-    filed = history.filed(_REVOCATIONS)
+    latest = history.latest(Revocation)
 
     def banned() -> set[tuple[str, str]]:
         return {answer for one in revocations(history) for answer in _answer(history, history[one.subject])}
 
-    return bool(filed) and not history.memo(("recalled", filed[-1]), banned).isdisjoint(_answer(history, admission))
+    return latest is not None and not history.memo(("recalled", latest), banned).isdisjoint(_answer(history, admission))

@@ -3,22 +3,25 @@
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from counterfoil.ledger import codec, keys
 from counterfoil.ledger.canonical import digest, text_id
+from counterfoil.ledger.citations import TEXT, Cites, citations
 from counterfoil.ledger.errors import DamagedLedger, InvalidInput, UnknownRecord
 from counterfoil.ledger.records import Record
 from counterfoil.ledger.store.interface import Snapshot
 
 R = TypeVar("R", bound=Record)
 T = TypeVar("T")
-_ID = re.compile(r"[0-9a-f]{64}")
 _PREFIX = re.compile(r"[0-9a-f]{4,63}")
+_TEXT_ROOM, _TEXT_OVERHEAD = 2**24, 200  # in characters
+_DERIVED, _ABSENT = 64, object()
 
 
 class Cache:
-    """Decoded records and values derived from them. A position's record never changes."""
+    """Records and texts that were hashed, and values derived from them. A committed row never changes."""
 
     def __init__(
         self, withheld: frozenset[str] = frozenset(), limit: float = 50_000, excerpt: Sequence[int] | None = None
@@ -29,7 +32,11 @@ class Cache:
         self.limit = limit
         self.records: dict[int, Record] = {}
         self.positions: dict[str, int] = {}
+        self.texts: dict[str, tuple[int, str]] = {}
+        """By id: the row's number, and the text."""
+        self._text_room = _TEXT_ROOM
         self.derived: dict[Hashable, Any] = {}
+        """The least recently used comes first."""
 
     def emptied(self) -> "Cache":
         return Cache(self.withheld, self.limit, self.excerpt)
@@ -39,6 +46,12 @@ class Cache:
             self.records, self.positions = {}, {}
         self.records[position] = record
         self.positions[record.id] = position
+
+    def keep_text(self, number: int, text_id: str, text: str) -> None:
+        if self._text_room < 0:
+            self.texts, self._text_room = {}, _TEXT_ROOM
+        self._text_room -= len(text) + _TEXT_OVERHEAD
+        self.texts[text_id] = number, text
 
 
 def head_of(snapshot: Snapshot) -> bytes:
@@ -59,6 +72,7 @@ class History:
         self.snapshot = snapshot
         self.cache = cache
         self.size = snapshot.size("log") if size is None else size
+        self._answers: dict[object, tuple[Record, int, Any]] = {}
 
     def before(self, position: int) -> "History":
         return History(self.snapshot, self.cache, position)
@@ -74,15 +88,16 @@ class History:
         """The last link of the whole log's chain. Empty for an ancestry, whose gaps break the chain."""
         return head_of(self.snapshot).hex() if self.cache.excerpt is None else ""
 
-    def at(self, position: int) -> Record:
+    def at(self, position: int, filed_as: bytes = b"") -> Record:
+        """The record at a position, whose id the index must bear out. `filed_as` is a key already seen to list it."""
         record = self.cache.records.get(position)
         if record is None:
-            body = (self.snapshot.get("log", position) or b"")[codec.LINK_BYTES :]
             try:
-                record = codec.decode(body)
+                record = codec.decode((self.snapshot.get("log", position) or b"")[codec.LINK_BYTES :])
             except InvalidInput as error:
                 raise DamagedLedger(f"record {position} cannot be read: {error}") from None
-            if not self.snapshot.has(keys.record(record.id), position):
+            key = keys.record(record.id)
+            if key != filed_as and not self.snapshot.has((key,), position):
                 raise DamagedLedger(f"record {position} does not match its id: audit the ledger")
             self.cache.keep(position, record)
         return record
@@ -92,10 +107,13 @@ class History:
         position = self.cache.positions.get(record_id)
         if position is not None:
             return position if position < self.size else None
-        if _ID.fullmatch(record_id):
-            for position in self.filed(keys.record(record_id)):
-                if self.at(position).id == record_id:
-                    return position
+        try:
+            key = keys.record(record_id)
+        except ValueError:
+            return None
+        for position in self.filed(key):
+            if self.at(position, key).id == record_id:
+                return position
         return None
 
     def position(self, record_id: str) -> int:
@@ -108,10 +126,15 @@ class History:
         return self.at(self.position(record_id))
 
     def get(self, kind: type[R], record_id: str) -> R:
-        record = self[record_id]
+        record = self.at(self.position(record_id))
         if not isinstance(record, kind):
-            raise InvalidInput(f"{record} is not of kind {kind.__struct_config__.tag}")
+            raise InvalidInput(f"{record} is not of kind {kind.kind}")
         return record
+
+    def cited(self, record: Record) -> list[tuple[str, Cites, str, int | None]]:
+        """Each citation of a record, with the position of the record that it names, if there is one."""
+        find = self.find
+        return [(field, mark, one, None if mark is TEXT else find(one)) for field, mark, one in citations(record)]
 
     def resolve(self, prefix: str) -> Record:
         """A record by its id, or by the first four or more digits of it."""
@@ -130,6 +153,24 @@ class History:
             return positions[: bisect_left(positions, self.size)]
         return positions
 
+    def latest(self, kind: type[Record]) -> int | None:
+        """The position of the last record of one kind."""
+        return self.snapshot.last(keys.kind(kind.kind), self.size)
+
+    def spread(self, key: bytes, count: int) -> list[int]:
+        """Up to `count` of the positions under a key, from its first to its last, without reading them all."""
+        last = partial(self.snapshot.last, key)
+        found: list[int] = []
+        while len(found) <= count and (position := last(found[-1] if found else self.size)) is not None:
+            found.append(position)
+        if len(found) > count:
+            first = bisect_left(range(self.size), True, key=lambda position: last(position + 1) is not None)
+            del found[1:]
+            while found[-1] > first:
+                stride = -((first - found[-1]) // (count - len(found)))
+                found.append(last(found[-1] - stride + 1) or first)
+        return found[::-1]
+
     def load(self, kind: type[R], positions: list[int]) -> Iterator[R]:
         for position in positions:
             record = self.at(position)
@@ -138,22 +179,27 @@ class History:
             yield record
 
     def all(self, kind: type[R]) -> Iterator[R]:
-        return self.load(kind, self.filed(keys.kind(str(kind.__struct_config__.tag))))
+        return self.load(kind, self.filed(keys.kind(kind.kind)))
 
     def citing(self, cited: str, kind: type[R], *, derives: bool = True) -> Iterator[R]:
         """The records of one kind that derive from `cited`, or that name it as context."""
-        key = keys.edge(self.position(cited), str(kind.__struct_config__.tag), derives)
-        return self.load(kind, self.filed(key))
+        return self.load(kind, self.filed(keys.edge(self.position(cited), kind.kind, derives)))
 
     def find_text(self, wanted: str) -> str | None:
-        if _ID.fullmatch(wanted):
-            for number in self.snapshot.lookup(keys.text(wanted)):
-                text = codec.unpack_text(self.snapshot.get("texts", number) or b"")
-                found = text_id(text)
-                if found == wanted:
-                    return text
-                if keys.text(found) != keys.text(wanted):
-                    raise DamagedLedger(f"text {wanted[:12]} does not match its hash: audit the ledger")
+        if known := self.cache.texts.get(wanted):
+            return known[1] if known[0] < self.snapshot.size("texts") else None
+        try:
+            key = keys.text(wanted)
+        except ValueError:
+            return None
+        for number in self.snapshot.lookup(key):
+            text = codec.unpack_text(self.snapshot.get("texts", number) or b"")
+            found = text_id(text)
+            if found == wanted:
+                self.cache.keep_text(number, found, text)
+                return text
+            if keys.text(found) != key:
+                raise DamagedLedger(f"text {wanted[:12]} does not match its hash: audit the ledger")
         return None
 
     def has_text(self, wanted: str) -> bool:
@@ -165,12 +211,21 @@ class History:
             raise UnknownRecord(f"text {wanted[:12]} is not here; a bundle may have withheld it")
         return text
 
+    def once(self, question: Callable[["History", R], T], record: R) -> T:
+        """The answer about the record that is being checked, which several rules and the index may each need."""
+        known = self._answers.get(question)
+        if known is None or known[0] is not record or known[1] != self.size:
+            known = self._answers[question] = record, self.size, question(self, record)
+        answer: T = known[2]
+        return answer
+
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         """Remember a value that `key` determines: ids, and the size if later records could change it."""
         derived = self.cache.derived
-        if key not in derived:
-            if len(derived) >= 64:
-                derived = self.cache.derived = {}
-            derived[key] = compute()
-        value: T = derived[key]
+        value: T = derived.pop(key, _ABSENT)
+        if value is _ABSENT:
+            value = compute()
+            for oldest in list(derived)[:-_DERIVED]:
+                derived.pop(oldest, None)
+        derived[key] = value
         return value

@@ -3,24 +3,20 @@
 from counterfoil.ledger.records import KINDS
 
 _CODES = {kind: bytes([code]) for code, kind in enumerate(KINDS)}
-_PREFIX_DIGITS = 16
+_PREFIX_DIGITS, _SERIES_DIGITS = 16, 32
 
 
-def _hashed(space: bytes, hexadecimal: str) -> bytes:
-    # Eight bytes can collide, so every reader compares the whole hash with what it finds.
-    return space + bytes.fromhex(hexadecimal[:_PREFIX_DIGITS])
-
-
+# Eight bytes can collide, so every reader compares the whole hash with what it finds.
 def record(record_id: str) -> bytes:
-    return _hashed(b"r", record_id)
+    return b"r" + bytes.fromhex(record_id[:_PREFIX_DIGITS])
 
 
 def text(text_id: str) -> bytes:
-    return _hashed(b"t", text_id)
+    return b"t" + bytes.fromhex(text_id[:_PREFIX_DIGITS])
 
 
 def fingerprint(value: str) -> bytes:
-    return _hashed(b"f", value)
+    return b"f" + bytes.fromhex(value[:_PREFIX_DIGITS])
 
 
 def kind(name: str) -> bytes:
@@ -33,8 +29,8 @@ def edge(cited: int, citing_kind: str, derives: bool) -> bytes:
 
 
 def series(series_id: str) -> bytes:
-    return b"s" + bytes.fromhex(series_id[:32])
+    return b"s" + bytes.fromhex(series_id[:_SERIES_DIGITS])
 
 
 def slot(series_id: str, attempt: int) -> bytes:
-    return b"a" + series(series_id)[1:] + attempt.to_bytes(7)
+    return b"a" + bytes.fromhex(series_id[:_SERIES_DIGITS]) + attempt.to_bytes(7)

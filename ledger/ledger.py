@@ -40,6 +40,12 @@ class Flip(NamedTuple):
     new: Receipt
 
 
+def _named(history: History, record: Record | str) -> Record:
+    if not isinstance(record, (str, Record)):
+        raise InvalidInput(f"records are named by their id, a string, not by {record!r}")
+    return history.resolve(record if isinstance(record, str) else record.id)
+
+
 class Ledger(Displayed):
     """An append-only log in a folder, or a read-only one in a bundle file.
 
@@ -57,7 +63,6 @@ class Ledger(Displayed):
         self._shelf: Shelf = bundle.shelf if bundle else Folders(self.path)
         self._writable = not (readonly or bundle)
         self._cache = bundle.cache if bundle else Cache()
-        self._write_cache: Cache | None = None
         register(self)
 
     def close(self) -> None:
@@ -89,10 +94,8 @@ class Ledger(Displayed):
             return history.head
 
     def __getitem__(self, record: Record | str) -> Record:
-        if not isinstance(record, Record | str):
-            raise InvalidInput(f"records are named by their id, a string, not by {record!r}")
         with self.history() as history:
-            return history.resolve(record.id if isinstance(record, Record) else record)
+            return _named(history, record)
 
     def __contains__(self, record: Record | str) -> bool:
         try:
@@ -110,7 +113,7 @@ class Ledger(Displayed):
 
     def get(self, kind: type[R], record: Record | str) -> R:
         with self.history() as history:
-            return history.get(kind, self[record].id)
+            return history.get(kind, _named(history, record).id)
 
     def records(self, kind: type[R]) -> list[R]:
         """Every record of one kind, oldest first."""
@@ -136,7 +139,7 @@ class Ledger(Displayed):
         from counterfoil.ledger.views.records import record_view
 
         with self.history() as history:
-            return ledger_view(history) if record is None else record_view(history, self[record], protected)
+            return ledger_view(history) if record is None else record_view(history, _named(history, record), protected)
 
     def _view(self) -> View:
         return self.show()
@@ -147,11 +150,11 @@ class Ledger(Displayed):
 
     def _write(self, change: Callable[[Writer], T]) -> T:
         def run(transaction: Transaction) -> tuple[T, Cache]:
-            # The cache is handed back only after the commit, so it never holds a record that was undone.
-            cache, self._write_cache = self._write_cache or Cache(), None
+            # Later reads get the cache back only after the commit, so they never see a record that was undone.
+            cache, self._cache = self._cache, self._cache.emptied()
             return change(Writer(transaction, cache)), cache
 
-        result, self._write_cache = self._store.write(run)
+        result, self._cache = self._store.write(run)
         return result
 
     def _put(self, records: Iterable[Record], texts: Iterable[str]) -> None:
@@ -238,11 +241,11 @@ class Ledger(Displayed):
 
     def lineage(self, record: Record | str) -> Lineage:
         with self.history() as history:
-            return Lineage(history, self[record])
+            return Lineage(history, _named(history, record))
 
     def impact(self, record: Record | str) -> Impact:
         with self.history() as history:
-            return Impact(history, self[record])
+            return Impact(history, _named(history, record))
 
     def diff(self, first: Record | str, second: Record | str) -> Difference:
         """How two records' lineages differ."""
@@ -283,9 +286,7 @@ class Ledger(Displayed):
         if damage := self._store.damage():
             return Audit.of_damage(damage)
         with self._store.read() as snapshot:
-            auditor = Auditor(
-                History(snapshot, self._cache.emptied()), self._shelf, judges if replay or judges else None
-            )
+            auditor = Auditor(History(snapshot, self._cache), self._shelf, judges if replay or judges else None)
             if checkpoint is not None and public_key is not None:
                 auditor.expect(proofs.text_of(checkpoint), proofs.text_of(public_key))
             return auditor.run()
@@ -308,7 +309,7 @@ class Ledger(Displayed):
     def prove_inclusion(self, record: Record | str, checkpoint: Document) -> Inclusion:
         """A proof that this record is in the checkpoint's history."""
         with self.history() as history:
-            return proofs.prove_inclusion(history, self[record].id, checkpoint)
+            return proofs.prove_inclusion(history, _named(history, record).id, checkpoint)
 
     def prove_consistency(self, old: Document, new: Document) -> Consistency:
         """A proof that the new checkpoint's history begins with the old one's."""

@@ -92,13 +92,17 @@ def chained(snapshot: Snapshot) -> Iterator[tuple[bytes, bytes]]:
 class TreeCheck:
     """Builds the tree again, leaf by leaf, and holds the stored one against it."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, wanted: int) -> None:
         self.frontier = merkle.Frontier()
+        self.wanted = wanted
+        """The leaves to build. Later ones are built only as far as the stored tree goes."""
         self._snapshot, self._rows = snapshot, snapshot.size("tree")
         self._row = 0
         self._first_wrong: int | None = None
 
     def add(self, leaf: bytes) -> None:
+        if self._row >= self._rows and self.frontier.size >= self.wanted:
+            return
         for node in self.frontier.add(leaf):
             if self._row < self._rows and self._first_wrong is None and self._snapshot.get("tree", self._row) != node:
                 self._first_wrong = self.frontier.size - 1
@@ -123,7 +127,7 @@ def signer_outside(ledger_path: Path, key_file: str | PathLike[str]) -> Signer:
 
 def size_and_root(snapshot: Snapshot) -> tuple[int, bytes]:
     """From the records' bytes, so that damage is never signed."""
-    tree = TreeCheck(snapshot)
+    tree = TreeCheck(snapshot, snapshot.size("log"))
     for leaf, _ in chained(snapshot):
         tree.add(leaf)
     for fault in tree.faults():

@@ -11,6 +11,7 @@ from counterfoil.ledger.records import Candidate, Case, Outcome, Receipt
 
 _MAX_EVIDENCE = MAX_TEXT_BYTES // 4
 _MAX_LABEL_BYTES = 1000
+_OUTCOMES = get_args(Outcome)
 
 
 class Exhibit(NamedTuple):
@@ -29,7 +30,7 @@ class Exhibit(NamedTuple):
 def _require_recordable(verdict: Verdict) -> None:
     """One verdict that cannot be stored must not cost the receipts of its whole batch."""
     output_type = str if verdict.outcome in ("accepted", "rejected") else type(None)
-    if verdict.outcome not in get_args(Outcome) or not isinstance(verdict.output, output_type):
+    if verdict.outcome not in _OUTCOMES or not isinstance(verdict.output, output_type):
         raise TypeError(f"the verifier gave the outcome {verdict.outcome!r} with the output {verdict.output!r}")
     if not (isinstance(verdict.evidence, str) and isinstance(verdict.label, str)):
         raise TypeError("a verdict's evidence and label must be strings")
@@ -44,7 +45,7 @@ def run_verifier(judge: Judge, exhibit: Exhibit) -> Verdict:
     try:
         verdict = judge.judge(read_row(exhibit.row), exhibit.response)
         _require_recordable(verdict)
-        return verdict._replace(evidence=verdict.evidence[:_MAX_EVIDENCE])
+        return Verdict(verdict.outcome, verdict.output, verdict.evidence[:_MAX_EVIDENCE], verdict.label)
     except (Exception, SystemExit) as error:
         return Verdict("error", evidence=f"{type(error).__name__}: {error}"[:_MAX_EVIDENCE])
 

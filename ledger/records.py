@@ -5,7 +5,7 @@ existing id changes. Any other change needs a new `v`.
 """
 
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import UNSET, Meta, UnsetType
 
@@ -38,15 +38,12 @@ Digest = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
 
 
 class Record(Part, Displayed, frozen=True, kw_only=True, dict=True, tag_field="kind"):
+    kind: ClassVar[str]
     v: Literal[1] = 1
 
     @cached_property
     def id(self) -> str:
         return digest(encode(self))
-
-    @property
-    def kind(self) -> str:
-        return str(self.__struct_config__.tag)
 
     def __format__(self, spec: str) -> str:
         """A short name for messages, as in `f"{record}"`."""
@@ -400,3 +397,5 @@ class Revocation(Record, frozen=True, kw_only=True, tag="revocation"):
 
 # Index keys hold a kind's place in this table, so a new kind goes last.
 KINDS: dict[str, type[Record]] = {str(cls.__struct_config__.tag): cls for cls in Record.__subclasses__()}
+for _name, _kind in KINDS.items():
+    _kind.kind = _name

@@ -17,10 +17,16 @@ from counterfoil.ledger.records import (
     HarvestCounts,
     Protocol,
     Receipt,
+    Record,
+    Revocation,
     TargetSet,
 )
 from counterfoil.ledger.settings import Selector, Source
 from counterfoil.ledger.slots import Series, Slot, needed, slots
+
+Pick = tuple[str, str, str | None]
+"""An admission's candidate, use and choice."""
+_INPUTS: tuple[type[Record], ...] = (Candidate, Receipt, Choice, Revocation)
 
 
 class Pool(NamedTuple):
@@ -41,7 +47,7 @@ def pool_of(history: History, protocol: Protocol, source: Source, case: Case, ke
         return Pool({}, [], True)
     on_record = slots(history, protocol, case, Series.of_source(protocol, source, case), source.attempts)
     valid: dict[tuple[str, str], Receipt] = {}
-    for slot in needed(on_record, source.attempts, None if source.exhaustive else keep):
+    for slot in needed(on_record, range(source.attempts), None if source.exhaustive else keep):
         if not slot.closed:
             return Pool(on_record, list(valid.values()), source.stored and slot.state == "unsampled")
         if slot.receipt and slot.receipt.output:
@@ -107,6 +113,18 @@ def picks(history: History, protocol: Protocol, selector: Selector, pool: Pool) 
         yield admission_of(history, protocol, selector.name, pool.valid[0], "control")
     elif choice := choice_for(history, protocol, selector, tuple(option.id for option in options)):
         yield admission_of(history, protocol, selector.name, options[choice.picked or 0], "control", choice.id)
+
+
+def picks_on(history: History, protocol: Protocol, selector: Selector, case: Case) -> dict[Pick, None]:
+    """All that the selector takes from a case. Admissions do not change that, so a run of them reads it once."""
+
+    def read() -> dict[Pick, None]:
+        found = pools(history, protocol, selector, case)
+        taken = (pick for pool in found for pick in picks(history, protocol, selector, pool))
+        return dict.fromkeys((pick.candidate, pick.use, pick.choice) for pick in taken)
+
+    inputs = (history.latest(kind) for kind in _INPUTS)
+    return history.memo(("picks", protocol.id, selector.name, case.id, *inputs), read)
 
 
 def _surviving(history: History, chosen: list[Admission]) -> list[Admission]:

@@ -1,8 +1,11 @@
 """Slots: where an attempt belongs, which seed it gets, and how far it has come."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
 from typing import Literal, NamedTuple
+
+import msgspec
 
 from counterfoil.ledger import keys
 from counterfoil.ledger.canonical import derive_seed, digest, encode
@@ -12,7 +15,7 @@ from counterfoil.ledger.records import Candidate, Case, Protocol, Receipt
 from counterfoil.ledger.settings import Sampling, Source
 
 
-class Series(NamedTuple):
+class Series(msgspec.Struct, frozen=True, dict=True, array_like=True):
     """The attempts of one model on one prompt. No protocol is part of it, so a later one adopts them."""
 
     model: str
@@ -22,9 +25,9 @@ class Series(NamedTuple):
     study_seed: int
     realization: int
 
-    @property
+    @cached_property
     def id(self) -> str:
-        return digest(encode(tuple(self)))
+        return digest(encode(self))
 
     def seed(self, attempt: int) -> int:
         return derive_seed(self.id, attempt)
@@ -33,9 +36,9 @@ class Series(NamedTuple):
     def of_source(cls, protocol: Protocol, source: Source, case: Case) -> "Series":
         return cls(source.model or protocol.recipient, case.prompt, source.sampling, source.steered, protocol.seed, 0)
 
-    @classmethod
-    def of_candidate(cls, history: History, candidate: Candidate) -> "Series":
-        return cls(
+    @staticmethod
+    def of_candidate(history: History, candidate: Candidate) -> "Series":
+        return _recent_series(
             candidate.model,
             candidate.prompt,
             candidate.sampling,
@@ -43,6 +46,10 @@ class Series(NamedTuple):
             history.get(Protocol, candidate.protocol).seed,
             candidate.realization,
         )
+
+
+# A series' candidates come close together, and each is asked for its series' id by two rules and the index.
+_recent_series = lru_cache(4096)(Series)
 
 
 class Slot(NamedTuple):
@@ -55,6 +62,11 @@ class Slot(NamedTuple):
     @property
     def closed(self) -> bool:
         return self.state in ("failed", "settled")
+
+    @property
+    def accepted(self) -> str | None:
+        """The parsed output, if it passed."""
+        return self.receipt.output if self.receipt and self.receipt.outcome == "accepted" else None
 
 
 def requests_in(history: History, series: Series, attempt: int) -> list[Candidate]:
@@ -80,22 +92,26 @@ def slot_of(history: History, protocol: Protocol, case: Case, requests: tuple[Ca
     return Slot(last.attempt, "unverified", requests)
 
 
-def slots(history: History, protocol: Protocol, case: Case, series: Series, budget: int) -> dict[int, Slot]:
+def slots(
+    history: History, protocol: Protocol, case: Case, series: Series, budget: int, only: Iterable[int] | None = None
+) -> dict[int, Slot]:
     """The slots within `budget` that have anything on record, as this protocol's retry limit reads them."""
+    filed = [keys.series(series.id)] if only is None else [keys.slot(series.id, attempt) for attempt in only]
     requests: dict[int, list[Candidate]] = defaultdict(list)
-    for candidate in history.load(Candidate, history.filed(keys.series(series.id))):
-        if candidate.attempt < budget and candidate.retry <= protocol.retries:
-            requests[candidate.attempt].append(candidate)
+    for key in filed:
+        for candidate in history.load(Candidate, history.filed(key)):
+            if candidate.attempt < budget and candidate.retry <= protocol.retries:
+                requests[candidate.attempt].append(candidate)
     return {attempt: slot_of(history, protocol, case, tuple(made)) for attempt, made in requests.items()}
 
 
-def needed(on_record: dict[int, Slot], budget: int, keep: int | None) -> Iterator[Slot]:
-    """Slots in attempt order, up to the one that gives `keep` distinct passes, or else the whole budget."""
-    passes = set()
-    for attempt in range(budget):
+def needed(on_record: dict[int, Slot], attempts: range, keep: int | None, passed: Iterable[str] = ()) -> Iterator[Slot]:
+    """Slots in attempt order, up to the one that gives `keep` distinct passes with those `passed` before, or all."""
+    passes = set(passed)
+    for attempt in attempts:
+        if len(passes) == keep:
+            return
         slot = on_record.get(attempt) or Slot(attempt, "unsampled")
         yield slot
-        if slot.receipt and slot.receipt.outcome == "accepted":
-            passes.add(slot.receipt.output)
-            if len(passes) == keep:
-                return
+        if output := slot.accepted:
+            passes.add(output)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from counterfoil.ledger import codec, keys
 from counterfoil.ledger.canonical import text_id
-from counterfoil.ledger.citations import TEXT, citations
+from counterfoil.ledger.citations import TEXT
 from counterfoil.ledger.errors import RuleViolation
 from counterfoil.ledger.history import Cache, History, head_of
 from counterfoil.ledger.records import Candidate, Case, Record
@@ -17,9 +17,9 @@ def index_keys(history: History, record: Record) -> set[bytes]:
     """Every key under which a record is filed. All that it cites must be in `history`."""
     kind = record.kind
     filed = {keys.record(record.id), keys.kind(kind)}
-    for _, mark, cited in citations(record):
+    for _, mark, cited, position in history.once(History.cited, record):
         if mark is not TEXT:
-            filed.add(keys.edge(history.position(cited), kind, mark.derives))
+            filed.add(keys.edge(history.position(cited) if position is None else position, kind, mark.derives))
     if isinstance(record, Candidate):
         series = Series.of_candidate(history, record).id
         filed |= {keys.series(series), keys.slot(series, record.attempt)}
@@ -53,7 +53,9 @@ class Writer:
         for text in texts:
             wanted = text_id(text)
             if self.history.find_text(wanted) is None:
-                self.transaction.file([keys.text(wanted)], self.transaction.push("texts", codec.pack_text(text)))
+                number = self.transaction.push("texts", codec.pack_text(text))
+                self.transaction.file((keys.text(wanted),), number)
+                self.history.cache.keep_text(number, wanted, text)
 
     def put(self, record: Record, body: bytes) -> None:
         """Append a record unless it is there already: an id names one record, wherever it was made."""

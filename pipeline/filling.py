@@ -5,8 +5,8 @@ All progress is read from the ledger, so a run that was killed resumes by being 
 
 import json
 import math
-from collections import deque
-from collections.abc import Iterable, Mapping
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
@@ -24,7 +24,7 @@ from counterfoil.pipeline.sampler import Reply, Request, Session, judging
 _ERRORS_IN_A_ROW, _CASES_IN_ERROR = 16, 4
 
 
-@dataclass(eq=False)
+@dataclass
 class Job:
     """One series of attempts on one case."""
 
@@ -35,7 +35,6 @@ class Job:
     """Stop at this many distinct passes."""
     sample: bool = True
     feedback: str | None = None
-    in_flight: int = 0
 
 
 @dataclass
@@ -99,19 +98,43 @@ def as_candidate(
     return candidate, texts
 
 
-def on_record(study: Frozen, job: Job) -> dict[int, Slot]:
+def on_record(study: Frozen, job: Job, only: Iterable[int] | None = None) -> dict[int, Slot]:
     with study.ledger.history() as history:
-        return slots(history, study.protocol, job.case, job.series, job.attempts)
+        return slots(history, study.protocol, job.case, job.series, job.attempts, only)
 
 
-def _unsampled(study: Frozen, job: Job) -> Iterable[Slot]:
-    """Verify what awaits a verdict, then give the slots that still need a response."""
-    while True:
-        found = on_record(study, job)
-        waiting = [(slot.requests[-1], job.case) for slot in found.values() if slot.state == "unverified"]
-        if not waiting:
-            return (slot for slot in needed(found, job.attempts, job.keep) if job.sample and not slot.closed)
-        study.ledger.verify(study.task, waiting, judging(study.roster.sampler))
+class _Progress:
+    """How far a job has come. Its slots are read once, and after that only those of its last wave."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.wave: list[int] | None = None
+        self.in_flight = 0
+        self._ahead: dict[int, Slot] = {}
+        self._start = 0
+        """Every slot before this one is closed, and forgotten but for its pass."""
+        self._passed: set[str] = set()
+
+    def unsampled(self, study: Frozen) -> Iterator[Slot]:
+        """Verify what awaits a verdict, then give the slots that still need a response."""
+        job, stale = self.job, self.wave
+        while stale != []:
+            found = on_record(study, job, stale)
+            self._ahead |= found
+            if stale := [slot.attempt for slot in found.values() if slot.state == "unverified"]:
+                waiting = [(found[attempt].requests[-1], job.case) for attempt in stale]
+                study.ledger.verify(study.task, waiting, judging(study.roster.sampler))
+        for slot in self._needed():
+            if not slot.closed:
+                break
+            del self._ahead[slot.attempt]
+            self._start += 1
+            if job.keep and slot.accepted:
+                self._passed.add(slot.accepted)
+        return (slot for slot in self._needed() if job.sample and not slot.closed)
+
+    def _needed(self) -> Iterator[Slot]:
+        return needed(self._ahead, range(self._start, self.job.attempts), self.job.keep, self._passed)
 
 
 def _prompt(study: Frozen, job: Job) -> str:
@@ -128,24 +151,25 @@ class _Run:
         self, study: Frozen, jobs: Iterable[Job], budget: Budget, stack: ExitStack, bar: "tqdm[Never]"
     ) -> None:
         self.study, self.budget, self.stack, self.bar = study, budget, stack, bar
-        self.fresh = iter(jobs)
-        self.resting: deque[Job] = deque()
-        self.flying: dict[Request, tuple[Job, Slot]] = {}
+        self.fresh = map(_Progress, jobs)
+        self.resting: deque[_Progress] = deque()
+        self.flying: dict[Request, tuple[_Progress, Slot]] = {}
         self.session: Session | None = None
-        self.errors: list[Receipt] = []
+        self.errors: Counter[str] = Counter()
+        """By case, since the last verdict."""
 
     def top_up(self) -> None:
         while self.session is None or len(self.flying) < self.session.capacity:
-            job = self.resting.popleft() if self.resting else next(self.fresh, None)
-            if job is None:
+            progress = self.resting.popleft() if self.resting else next(self.fresh, None)
+            if progress is None:
                 return
-            if not self._send(job):
-                self.resting.appendleft(job)
+            if not self._send(progress):
+                self.resting.appendleft(progress)
                 return
 
-    def _send(self, job: Job) -> bool:
+    def _send(self, progress: _Progress) -> bool:
         """Send a job's next wave, if it has one. False if the budget does not allow it."""
-        open_slots = iter(_unsampled(self.study, job))
+        job, open_slots = progress.job, progress.unsampled(self.study)
         wave = list(islice(open_slots, 1))
         if not wave:
             self.bar.update()
@@ -157,24 +181,24 @@ class _Run:
         more = list(islice(open_slots, (self.session.width if job.keep else self.session.capacity) - 1))
         wave += more[: self.budget.reserve(len(more), job.series.sampling.max_tokens)]
         prompt = _prompt(self.study, job)
-        requests = {Request(prompt, job.series.sampling, job.series.seed(slot.attempt)): (job, slot) for slot in wave}
+        requests = {Request(prompt, job.series.sampling, job.series.seed(slot.attempt)): slot for slot in wave}
         self.session.submit(list(requests))
-        self.flying |= requests
-        job.in_flight = len(wave)
+        self.flying |= {request: (progress, slot) for request, slot in requests.items()}
+        progress.wave, progress.in_flight = [slot.attempt for slot in wave], len(wave)
         return True
 
     def record(self, session: Session) -> None:
         made: list[tuple[Candidate, Case]] = []
         texts: list[str] = []
         for request, reply in session.collect():
-            job, slot = self.flying.pop(request)
-            candidate, cited = as_candidate(self.study.protocol.id, job, slot, reply, session.engine)
-            made.append((candidate, job.case))
+            progress, slot = self.flying.pop(request)
+            candidate, cited = as_candidate(self.study.protocol.id, progress.job, slot, reply, session.engine)
+            made.append((candidate, progress.job.case))
             texts += cited
             self.budget.settle(candidate)
-            job.in_flight -= 1
-            if not job.in_flight:
-                self.resting.append(job)
+            progress.in_flight -= 1
+            if not progress.in_flight:
+                self.resting.append(progress)
         # Samples are committed before any verifier runs: they cost money, and a verifier can take the process down.
         self.study.ledger.append(*(candidate for candidate, _ in made), texts=dict.fromkeys(texts))
         answered = [pair for pair in made if pair[0].response]
@@ -183,11 +207,14 @@ class _Run:
     def _watch(self, receipts: list[Receipt]) -> None:
         """Stop for a verifier that is broken, as opposed to one that stumbles on a case or a response."""
         for receipt in receipts:
-            self.errors = [*self.errors, receipt] if receipt.outcome == "error" else []
-        if len(self.errors) >= _ERRORS_IN_A_ROW and len({one.case for one in self.errors}) >= _CASES_IN_ERROR:
-            cause = self.study.ledger.text(self.errors[-1].evidence) if self.errors[-1].evidence else "no reason given"
+            if receipt.outcome == "error":
+                self.errors[receipt.case] += 1
+            else:
+                self.errors.clear()
+        if receipts and len(self.errors) >= _CASES_IN_ERROR and (errors := self.errors.total()) >= _ERRORS_IN_A_ROW:
+            cause = self.study.ledger.text(receipts[-1].evidence) if receipts[-1].evidence else "no reason given"
             raise UnsoundVerifier(
-                f"the verifier failed on the last {len(self.errors)} responses ({cause[:300]!r}). They are on record: "
+                f"the verifier failed on the last {errors} responses ({cause[:300]!r}). They are on record: "
                 "mend it, or what it needs, and run again. A parser raises ValueError for an answer of the wrong shape"
             )
 

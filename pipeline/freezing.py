@@ -32,7 +32,7 @@ from counterfoil.verifiers.base import BaseTask
 from counterfoil.verifiers.cases import Rows, as_cases
 
 _CONTROL_CASES = 3
-_REPLAYED = 32
+_REPLAYED = 64
 Posed = list[tuple[Case, list[str]]]
 
 
@@ -52,8 +52,8 @@ def _replay_some(ledger: Ledger, task: BaseTask) -> None:
     """A pin cannot see everything that a verifier reads, so its past verdicts are sampled too."""
     with ledger.history() as history:
         position = history.find(task.verifier.id)
-        filed = [] if position is None else history.filed(keys.edge(position, "receipt", derives=True))
-        for receipt in history.load(Receipt, filed[:: max(len(filed) // _REPLAYED, 1)]):
+        filed = [] if position is None else history.spread(keys.edge(position, "receipt", derives=True), _REPLAYED)
+        for receipt in history.load(Receipt, filed):
             if receipt.outcome != "error" and (difference := replay(history, receipt, task)):
                 raise UnsoundVerifier(
                     f"{receipt} does not replay: {difference}. Something that the verifier reads has changed; "

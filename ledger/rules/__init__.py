@@ -96,8 +96,8 @@ def violations(history: History, record: Record) -> list[Violation]:
     found: list[Violation] = []
     kind = type(record)
     for rule in RULES:
-        if check := rule.checks.get(kind):
-            for message in check(history, record):
+        if kind in rule.checks:
+            for message in rule.checks[kind](history, record):
                 found.append(Violation(rule, message))
             if found and rule.number == 1:
                 break

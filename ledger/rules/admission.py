@@ -6,7 +6,7 @@ from counterfoil.ledger.ballot import ballot, read_pick
 from counterfoil.ledger.cases import members
 from counterfoil.ledger.history import History
 from counterfoil.ledger.records import Admission, Candidate, Case, Choice, Protocol, Receipt, TargetSet
-from counterfoil.ledger.selection import admission_of, choice_for, contest, picks, pools, seal
+from counterfoil.ledger.selection import admission_of, choice_for, contest, picks_on, pools, seal
 from counterfoil.ledger.settings import Selector
 
 _OUTCOMES = {"target": ("accepted",), "negative": ("rejected",), "control": ("accepted", "rejected")}
@@ -52,13 +52,11 @@ def selected(history: History, admission: Admission) -> Iterator[str]:
     if admission.case not in members(history, protocol.harvest):
         yield "only the protocol's harvest cases give targets"
         return
-    found = pools(history, protocol, selector, history.get(Case, admission.case))
-    chosen = [pick for pool in found for pick in picks(history, protocol, selector, pool)]
-    wanted = (admission.candidate, admission.use, admission.choice)
-    if any((pick.candidate, pick.use, pick.choice) == wanted for pick in chosen):
+    chosen = picks_on(history, protocol, selector, history.get(Case, admission.case))
+    if (admission.candidate, admission.use, admission.choice) in chosen:
         return
     if chosen:
-        attempts = ", ".join(str(history.get(Candidate, pick.candidate).attempt) for pick in chosen)
+        attempts = ", ".join(str(history.get(Candidate, candidate).attempt) for candidate, _, _ in chosen)
         yield f"selector {selector.name!r} takes attempt {attempts} of this case, and no other; admit with `harvest()`"
     else:
         yield (

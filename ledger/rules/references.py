@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from counterfoil.ledger.citations import TEXT, citations
+from counterfoil.ledger.citations import TEXT
 from counterfoil.ledger.gates import HARVEST
 from counterfoil.ledger.history import History
 from counterfoil.ledger.records import Admission, Choice, Opening, Partition, Protocol, Record, TargetSet
@@ -12,12 +12,12 @@ UNDECLARED_ARMS = ("base", "adapter")
 
 
 def cites_backwards(history: History, record: Record) -> Iterator[str]:
-    for field, mark, cited in citations(record):
+    for field, mark, cited, position in history.once(History.cited, record):
         if mark is TEXT:
             if not history.has_text(cited):
                 yield f"`{field}` cites a text that is not on record; pass it in `texts`"
                 return
-        elif (position := history.find(cited)) is None:
+        elif position is None:
             yield f"`{field}` cites {cited[:64]!r}, but no earlier {' or '.join(mark.kinds)} has that id"
             return
         elif (found := history.at(position)).kind not in mark.kinds:
@@ -26,7 +26,7 @@ def cites_backwards(history: History, record: Record) -> Iterator[str]:
     if isinstance(record, Protocol):
         yield from _partition_roles(history, record)
         yield from _protocol_names(record)
-    elif isinstance(record, Admission | Choice | TargetSet):
+    elif isinstance(record, (Admission, Choice, TargetSet)):
         selectors = history.get(Protocol, record.protocol).selectors
         yield from _known("selector", [record.selector], [selector.name for selector in selectors])
     elif isinstance(record, Opening):

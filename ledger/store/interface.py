@@ -22,7 +22,14 @@ class Snapshot(Protocol):
     def lookup(self, key: bytes) -> list[int]:
         """The numbers filed under `key`, rising."""
 
-    def has(self, key: bytes, number: int) -> bool: ...
+    def last(self, key: bytes, below: int) -> int | None:
+        """The highest number under `key` that is less than `below`, found without reading the rest."""
+
+    def has(self, keys: Iterable[bytes], number: int) -> bool:
+        """Whether `number` is filed under each key."""
+
+    def most_pairs(self) -> int:
+        """A bound on the size of the index, found without reading it."""
 
     def index(self, prefix: bytes = b"") -> Iterator[tuple[bytes, int]]:
         """Every pair whose key starts with `prefix`, in order."""

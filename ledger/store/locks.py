@@ -10,8 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
-
 _SEAT, _QUEUE, _GATE = range(3)
 _NETWORK_TYPES = (
     *("9p", "afpfs", "afs", "beegfs", "ceph", "cifs", "cvfs", "drvfs", "fuse", "gfs", "glusterfs", "gpfs"),
@@ -23,6 +21,8 @@ _NODE_LOCAL_OPTIONS = {"local_lock=all", "local_lock=posix", "localflock", "nobr
 
 def network_options(folder: Path) -> set[str] | None:
     """The mount options of the network file system that holds `folder`, or None on a local disk."""
+    import psutil
+
     mounts = [mount for mount in psutil.disk_partitions(all=True) if folder.is_relative_to(mount.mountpoint)]
     mount = max(reversed(mounts), key=lambda mount: len(mount.mountpoint), default=None)
     return set(mount.opts.split(",")) if mount and mount.fstype.startswith(_NETWORK_TYPES) else None

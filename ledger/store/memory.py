@@ -1,6 +1,7 @@
 """A store in memory, for bundles and quick tests."""
 
 import threading
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import get_args
@@ -9,7 +10,7 @@ from counterfoil.ledger.errors import InvalidInput, StoreError
 from counterfoil.ledger.store.interface import T, Table
 
 Rows = dict[Table, dict[int, bytes]]
-Pairs = dict[bytes, dict[int, int]]  # key -> number -> the commit that filed it
+Pairs = dict[bytes, list[tuple[int, int]]]  # under each key, rising: a number, and the commit that filed it
 
 
 class MemorySnapshot:
@@ -29,11 +30,21 @@ class MemorySnapshot:
         return (row for row in rows.items() if row[0] < size)
 
     def lookup(self, key: bytes) -> list[int]:
-        filed = self._pairs.get(key, {}).copy()
-        return sorted([number for number, commit in filed.items() if commit <= self._commit])
+        return [number for number, commit in self._pairs.get(key, ()) if commit <= self._commit]
 
-    def has(self, key: bytes, number: int) -> bool:
-        return self._pairs.get(key, {}).get(number, self._commit + 1) <= self._commit
+    def last(self, key: bytes, below: int) -> int | None:
+        filed = self._pairs.get(key, ())
+        for place in range(bisect_left(filed, (below,)) - 1, -1, -1):
+            number, commit = filed[place]
+            if commit <= self._commit:
+                return number
+        return None
+
+    def has(self, keys: Iterable[bytes], number: int) -> bool:
+        return all(self.last(key, number + 1) == number for key in keys)
+
+    def most_pairs(self) -> int:
+        return sum(map(len, list(self._pairs.values())))
 
     def index(self, prefix: bytes = b"") -> Iterator[tuple[bytes, int]]:
         keys = sorted(key for key in list(self._pairs) if key.startswith(prefix))
@@ -43,7 +54,8 @@ class MemorySnapshot:
 class MemoryTransaction(MemorySnapshot):
     def __init__(self, base: MemorySnapshot) -> None:
         super().__init__(base._rows, base._pairs, dict(base._sizes), base._commit + 1)
-        self._added: list[tuple[dict[int, bytes] | dict[int, int], int]] = []
+        self._placed: list[tuple[Table, int]] = []
+        self._filed: set[bytes] = set()
 
     def push(self, table: Table, value: bytes) -> int:
         number = self._sizes[table]
@@ -54,20 +66,25 @@ class MemoryTransaction(MemorySnapshot):
         """Add a row at the end or beyond it, leaving a gap."""
         if number < self._sizes[table]:
             raise InvalidInput(f"Row {number} of the {table} table is repeated or out of order.")
-        self._added.append((self._rows[table], number))
+        self._placed.append((table, number))
         self._rows[table][number] = value
         self._sizes[table] = number + 1
 
     def file(self, keys: Iterable[bytes], number: int) -> None:
+        filing = number, self._commit
         for key in keys:
-            filed = self._pairs.setdefault(key, {})
-            if number not in filed:
-                self._added.append((filed, number))
-                filed[number] = self._commit
+            self._filed.add(key)
+            filed = self._pairs.setdefault(key, [])
+            if not filed or filed[-1][0] < number:
+                filed.append(filing)
+            elif not self.has([key], number):
+                self._pairs[key] = sorted([*filed, filing])  # a new list, as a reader may be inside the old one
 
     def _undo(self) -> None:
-        for holder, number in self._added:
-            holder.pop(number, None)
+        for table, number in self._placed:
+            self._rows[table].pop(number, None)
+        for key in self._filed:
+            self._pairs[key] = [filing for filing in self._pairs.get(key, ()) if filing[1] < self._commit]
 
 
 class MemoryStore:

@@ -7,16 +7,17 @@ a commit and three sizes, which any later LMDB transaction can serve by looking 
 import struct
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import lmdb
 
 from counterfoil.ledger.errors import DamagedLedger, StoreError
 from counterfoil.ledger.store.environment import LOCK, Environment, LmdbHandle
 from counterfoil.ledger.store.failures import explain
-from counterfoil.ledger.store.interface import T, Table
+from counterfoil.ledger.store.interface import Table
 from counterfoil.ledger.store.layout import FILING, INDEX, NUMBER, State
 
+Read = TypeVar("Read", bound=Callable[..., Any])
 Filing = tuple[bytes, tuple[int, ...]]  # a key, then its number and commit
 _BATCH_BYTES, _BATCH_PAIRS = 1 << 18, 1024
 _number, _filing, _unfile = NUMBER.pack, FILING.pack, FILING.unpack
@@ -34,9 +35,6 @@ class _View:
         self._txn, self._tables = txn, self._env.tables
         self._index = txn.cursor(self._tables[INDEX])
 
-    def _call(self, read: Callable[..., T], *arguments: Any) -> T:
-        return read(self, *arguments)
-
     def size(self, table: Table) -> int:
         return self._sizes[table]
 
@@ -49,26 +47,49 @@ class _View:
         return value
 
     def lookup(self, key: bytes) -> list[int]:
-        cursor = self._index
-        if not cursor.set_key(key):
+        cursor, latest = self._index, self._commit
+        first = cursor.get(key)
+        if first is None:
             return []
-        latest = self._commit
         if cursor.count() == 1:
-            number, commit = _unfile(cursor.value())
+            number, commit = _unfile(first)
             return [number] if commit <= latest else []
         filings = map(_unfile, cursor.iternext_dup())
         return list({number: None for number, commit in filings if commit <= latest})
 
-    def has(self, key: bytes, number: int) -> bool:
+    def last(self, key: bytes, below: int) -> int | None:
         cursor = self._index
-        if not (0 <= number < 1 << 32 and cursor.set_range_dup(key, _filing(number, 0))):
+        if not cursor.set_key(key):
+            return None
+        if cursor.set_range_dup(key, _filing(below, 0)):
+            found = cursor.prev_dup()
+        else:
+            found = cursor.set_key(key) and cursor.last_dup()
+        while found:
+            number, commit = _unfile(cursor.value())
+            if commit <= self._commit:
+                return int(number)
+            found = cursor.prev_dup()
+        return None
+
+    def has(self, keys: Iterable[bytes], number: int) -> bool:
+        if not 0 <= number < 1 << 32:
             return False
-        return cursor.value() <= _filing(number, self._commit)
+        seek, value = self._index.set_range_dup, self._index.value
+        earliest, latest = _filing(number, 0), _filing(number, self._commit)
+        for key in keys:  # noqa: SIM110 (all() takes a third longer)
+            if not (seek(key, earliest) and value() <= latest):
+                return False
+        return True
+
+    def most_pairs(self) -> int:
+        # LMDB's own count, which the page check confirms. It includes whatever was filed later.
+        return self._txn.stat(self._tables[INDEX])["entries"]
 
     def scan(self, table: Table) -> Iterator[tuple[int, bytes]]:
         start, end = 0, self._sizes[table]
         while start < end:
-            values = self._call(_View._rows, table, start, end)
+            values = self._rows(table, start, end)
             yield from enumerate(values, start)
             start += len(values)
 
@@ -88,7 +109,7 @@ class _View:
 
     def index(self, prefix: bytes = b"") -> Iterator[tuple[bytes, int]]:
         last, latest, shown = None, self._commit, None
-        while batch := self._call(_View._filings, prefix, last):
+        while batch := self._filings(prefix, last):
             for key, (number, commit) in batch:
                 if not key.startswith(prefix):
                     return
@@ -107,6 +128,21 @@ class _View:
         return [(key, _unfile(filing)) for key, filing in batch]
 
 
+def _locked(read: Read) -> Read:
+    """A snapshot's version of a read: under the lock, and in a new LMDB transaction if the last was ended."""
+
+    def locked(self: "LmdbSnapshot", *arguments: object) -> object:
+        with LOCK:
+            try:
+                if self._txn not in self._env.readers:
+                    self._resume()
+                return read(self, *arguments)
+            except (lmdb.Error, OSError, struct.error) as error:
+                raise explain(error, self._env.folder) from error
+
+    return cast(Read, locked)
+
+
 class LmdbSnapshot(_View):
     def __init__(self, env: Environment) -> None:
         super().__init__(env, *env.begin(write=False))
@@ -120,25 +156,18 @@ class LmdbSnapshot(_View):
             self._open = False
             self._env.end_read(self._txn)
 
-    def _call(self, read: Callable[..., T], *arguments: Any) -> T:
-        with LOCK:
-            try:
-                if self._txn not in self._env.readers:
-                    if not self._open:
-                        raise StoreError("This read of the ledger has ended. Start a new one.")
-                    self._bind(self._env.begin(write=False)[0])
-                return read(self, *arguments)
-            except (lmdb.Error, OSError, struct.error) as error:
-                raise explain(error, self._env.folder) from error
+    def _resume(self) -> None:
+        if not self._open:
+            raise StoreError("This read of the ledger has ended. Start a new one.")
+        self._bind(self._env.begin(write=False)[0])
 
-    def get(self, table: Table, number: int) -> bytes | None:
-        return self._call(_View.get, table, number)
-
-    def lookup(self, key: bytes) -> list[int]:
-        return self._call(_View.lookup, key)
-
-    def has(self, key: bytes, number: int) -> bool:
-        return self._call(_View.has, key, number)
+    get = _locked(_View.get)
+    lookup = _locked(_View.lookup)
+    last = _locked(_View.last)
+    has = _locked(_View.has)
+    most_pairs = _locked(_View.most_pairs)
+    _rows = _locked(_View._rows)
+    _filings = _locked(_View._filings)
 
 
 class LmdbTransaction(_View):

@@ -86,7 +86,9 @@ def test_a_later_validation_is_not_the_latest_report(tmp_path):
 def test_kind_case_and_model_are_answered_by_the_index(ledger, monkeypatch):
     case, adapter = ledger.records(Receipt)[-1].case, ledger.adapters()[-1]
     read, at = set(), History.at
-    monkeypatch.setattr(History, "at", lambda self, position: read.add(at(self, position).kind) or at(self, position))
+    monkeypatch.setattr(
+        History, "at", lambda self, position, *rest: read.add(at(self, position).kind) or at(self, position)
+    )
     assert len(ledger.find(case=case, model=adapter)) > 0
     assert read == {"case", "model", "adapter"}
 

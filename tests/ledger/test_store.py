@@ -33,7 +33,12 @@ def assert_shows(view, rows, pairs):
         assert [view.get(table, n) for n in range(-1, len(values) + 1)] == [None, *values, None]
     for key in (*KEYS, b"absent"):
         numbers = sorted(number for filed, number in pairs if filed == key)
-        assert view.lookup(key) == [n for n in range(-1, 7) if view.has(key, n)] == numbers
+        assert view.lookup(key) == [n for n in range(-1, 7) if view.has([key], n)] == numbers
+        for below in range(8):
+            assert view.last(key, below) == max((n for n in numbers if n < below), default=None)
+    for number in range(6):
+        assert view.has(KEYS[:2], number) == ({(key, number) for key in KEYS[:2]} <= pairs)
+    assert view.most_pairs() >= len(pairs)
     for prefix in (b"", b"aa", b"\xff\xff", *KEYS):
         assert list(view.index(prefix)) == sorted(pair for pair in pairs if pair[0].startswith(prefix))
 
@@ -78,8 +83,9 @@ def test_a_key_with_many_numbers_across_batches(store):
     with store.read() as view:
         assert view.lookup(b"k") == list(range(6000))
         assert list(view.index()) == [(key, n) for key in (b"k", b"z") for n in range(6000)]
-        assert view.has(b"k", 5999)
-        assert not view.has(b"k", 6000)
+        assert view.has([b"k", b"z"], 5999)
+        assert not view.has([b"k"], 6000)
+        assert [view.last(b"k", n) for n in range(6002)] == [None, *range(6000), 5999]
     assert store.damage() == []
 
 

@@ -232,7 +232,7 @@ def flip_structure(path, rounds, draw):
                 for table in ("log", "texts", "tree"):
                     assert all(view.get(table, number) == row for number, row in view.scan(table))
                 pairs = list(view.index())
-                assert all(view.has(*pair) for pair in pairs)
+                assert all(view.has([key], number) for key, number in pairs)
                 assert [(key, n) for key in dict(pairs) for n in view.lookup(key)] == pairs
             store.write(lambda txn: txn.file(dict(pairs), txn.push("log", bytes(9000))))
             return "passed"
