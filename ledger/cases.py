@@ -12,7 +12,7 @@ from counterfoil.ledger.canonical import MAX_NESTING, text_id
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.history import History
 from counterfoil.ledger.judge import Row
-from counterfoil.ledger.records import Case, Partition
+from counterfoil.ledger.records import Case, Partition, Protocol
 
 
 class _Turn(msgspec.Struct):
@@ -78,6 +78,12 @@ def row_texts(history: History, case: Case) -> list[str]:
 
 def read_row(texts: Iterable[str]) -> Row:
     return {key: value for text in texts for key, value in json.loads(text).items()}
+
+
+def partitions_of(protocol: Protocol) -> list[tuple[str, str]]:
+    """Each partition that a protocol names, after the role that it is given."""
+    named = [("harvest", protocol.harvest), ("validation", protocol.validation), ("sealed", protocol.sealed)]
+    return [(role, one) for role, one in named if one is not None] + [("excluded", one) for one in protocol.excluded]
 
 
 def members(history: History, partition: str | None) -> frozenset[str]:

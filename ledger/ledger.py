@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from counterfoil.ledger import codec, proofs, queries
 from counterfoil.ledger.adapters import adapter_folder, folder_differences
-from counterfoil.ledger.audit import Audit, Auditor
+from counterfoil.ledger.audit import Audit
 from counterfoil.ledger.bundle.format import Manifest
 from counterfoil.ledger.bundle.reading import Bundle
 from counterfoil.ledger.bundle.shelves import Folders, Shelf
@@ -104,12 +104,7 @@ class Ledger(Displayed):
             return False
 
     def __iter__(self) -> Iterator[Record]:
-        with self.history() as history:
-            held = history.held
-        for start in range(0, len(held), _PAGE):
-            with self.history() as history:
-                page = [history.at(position) for position in held[start : start + _PAGE]]
-            yield from page
+        return iter(self.find())
 
     def get(self, kind: type[R], record: Record | str) -> R:
         with self.history() as history:
@@ -278,6 +273,8 @@ class Ledger(Displayed):
         With a checkpoint and its public key, also finds a rewritten or shortened history. A bundle that
         carries a checkpoint needs only the key.
         """
+        from counterfoil.ledger.auditor import Auditor
+
         judges = list(verifiers)
         if checkpoint is None and public_key is not None and self.manifest:
             checkpoint = self.manifest.checkpoint

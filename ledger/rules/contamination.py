@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import combinations, product
 
-from counterfoil.ledger.cases import cases_of, fingerprints_of, members, prompt_fingerprints
+from counterfoil.ledger.cases import cases_of, fingerprints_of, members, partitions_of, prompt_fingerprints
 from counterfoil.ledger.gates import earlier_rounds, harvest_decision, harvest_over
 from counterfoil.ledger.graph import ancestors, tainted_by
 from counterfoil.ledger.history import History
@@ -44,11 +44,6 @@ def no_repeats(history: History, partition: Partition) -> Iterator[str]:
             return
 
 
-def _partitions(protocol: Protocol) -> list[tuple[str, str]]:
-    named = [("harvest", protocol.harvest), ("validation", protocol.validation), ("sealed", protocol.sealed)]
-    return [(role, one) for role, one in named if one] + [("excluded", one) for one in protocol.excluded]
-
-
 def _shared(history: History, partition: str, fingerprints: Iterable[str]) -> list[int]:
     """The places in `partition` of cases that have one of these fingerprints."""
     common = fingerprints_of(history, partition).keys() & fingerprints
@@ -69,9 +64,9 @@ def _trained_on(history: History, partition: str, arm: str, model: str) -> Itera
 
 
 def partitions_disjoint(history: History, protocol: Protocol) -> Iterator[str]:
-    own = _partitions(protocol)
+    own = partitions_of(protocol)
     own += [("retention", panel.validation) for panel in panels_of(history, protocol) if panel.validation]
-    earlier = [one for round_ in earlier_rounds(history, protocol) for one in _partitions(round_)]
+    earlier = [one for round_ in earlier_rounds(history, protocol) for one in partitions_of(round_)]
     used = [(role, partition) for role, partition in own if role not in ("excluded", "retention")]
     for pairs, when in ((combinations(own, 2), "the"), (product(used, earlier), "an earlier round's")):
         for (role, partition), (other_role, other) in pairs:

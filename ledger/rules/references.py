@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from counterfoil.ledger.cases import partitions_of
 from counterfoil.ledger.citations import TEXT
 from counterfoil.ledger.gates import HARVEST
 from counterfoil.ledger.history import History
@@ -46,9 +47,8 @@ def _known(what: str, used: Iterable[str], declared: Iterable[str]) -> Iterator[
 
 
 def _partition_roles(history: History, protocol: Protocol) -> Iterator[str]:
-    named = [("harvest", protocol.harvest), ("validation", protocol.validation), ("sealed", protocol.sealed)]
-    for role, partition in [*named, *(("excluded", one) for one in protocol.excluded)]:
-        if partition and (found := history.get(Partition, partition)).role != role:
+    for role, partition in partitions_of(protocol):
+        if (found := history.get(Partition, partition)).role != role:
             yield f"`{role}` cites {found}, whose role is {found.role}"
 
 

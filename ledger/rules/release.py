@@ -7,6 +7,7 @@ from counterfoil.ledger.cases import as_text, cases_of
 from counterfoil.ledger.history import History
 from counterfoil.ledger.records import Adapter, Opening, Protocol
 from counterfoil.ledger.release import panel_scores, winner
+from counterfoil.ledger.settings import Arm
 
 
 def panels_of(history: History, protocol: Protocol) -> list[Protocol]:
@@ -14,8 +15,13 @@ def panels_of(history: History, protocol: Protocol) -> list[Protocol]:
     return [history.get(Protocol, panel) for panel in dict.fromkeys(cited)]
 
 
+def _choosing(protocol: Protocol) -> dict[str, Arm]:
+    """The arms that pick among their checkpoints, by name."""
+    return {arm.name: arm for arm in protocol.arms if arm.training and arm.training.recipe.checkpoints}
+
+
 def chosen_beforehand(history: History, protocol: Protocol, opening: Opening) -> Iterator[str]:
-    declared = {arm.name: arm for arm in protocol.arms if arm.training and arm.training.recipe.checkpoints}
+    declared = _choosing(protocol)
     for entrant in opening.arms:
         if entrant.name in declared and isinstance(adapter := history[entrant.model], Adapter):
             best = winner(history, protocol, declared[entrant.name], adapter)
@@ -29,7 +35,7 @@ def chosen_beforehand(history: History, protocol: Protocol, opening: Opening) ->
 
 
 def release_out_of_reach(history: History, protocol: Protocol) -> Iterator[str]:
-    choosing = [arm.name for arm in protocol.arms if arm.training and arm.training.recipe.checkpoints]
+    choosing = list(_choosing(protocol))
     if choosing and not protocol.validation:
         yield f"arm {choosing[0]!r} picks among its checkpoints, and there are no validation cases to pick on"
     if not all(panel.validation for panel in panels_of(history, protocol)):
