@@ -2,21 +2,17 @@
 
 import json
 import os
-import re
-import time
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from blake3 import blake3
-from platformdirs import user_cache_path
-
 from counterfoil.ledger.canonical import digest, encode, text_id
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.extras import require
 from counterfoil.ledger.records import Model
+from counterfoil.pipeline.digests import file_digest, remembered_digest
 
 _CONFIG = ("config.json", "generation_config.json")
 _INDEX = "model.safetensors.index.json"
@@ -29,7 +25,6 @@ _TOKENIZER = (
     "special_tokens_map.json",
     "added_tokens.json",
 )
-_CLOCK_TICK_NS = 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -60,7 +55,7 @@ class Checkpoint:
         return [path.name for path in needed if not path.is_file()]
 
     def record(self) -> Model:
-        weights = {path.name: _remembered_digest(path) for path in self.weight_files()}
+        weights = {path.name: remembered_digest(path) for path in self.weight_files()}
         return Model(
             name=self.name,
             revision=self.revision,
@@ -71,11 +66,11 @@ class Checkpoint:
 
     def _digests(self, patterns: Iterable[str]) -> dict[str, str]:
         paths = (path for pattern in patterns for path in self.folder.glob(pattern))
-        return {path.name: _file_digest(path) for path in paths if path.is_file()}
+        return {path.name: file_digest(path) for path in paths if path.is_file()}
 
     def _template_digest(self) -> str | None:
         if (self.folder / _TEMPLATE).is_file():
-            return _file_digest(self.folder / _TEMPLATE)
+            return file_digest(self.folder / _TEMPLATE)
         template = self.settings("tokenizer_config.json").get("chat_template")
         if not template:
             return None
@@ -127,27 +122,3 @@ def _from_hub(name: str) -> Checkpoint:
             f"model {name!r} is not a folder here and could not be fetched from the Hugging Face hub. "
             f"Check its name (org/name or org/name@revision), your access and the connection. {cause}"
         ) from error
-
-
-def _file_digest(path: Path) -> str:
-    return blake3(max_threads=blake3.AUTO).update_mmap(path).hexdigest()
-
-
-def _stamp(path: Path) -> tuple[int, ...]:
-    status = path.stat()
-    return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino, status.st_dev
-
-
-def _remembered_digest(path: Path) -> str:
-    started, stamp = time.time_ns(), _stamp(path)
-    note = user_cache_path("counterfoil") / "digests" / text_id(f"{path.resolve()} {stamp}")
-    with suppress(OSError, ValueError):
-        if re.fullmatch("[0-9a-f]{64}", known := note.read_text("ascii")):
-            return known
-    found = _file_digest(path)
-    # A file written within one tick of the file system's clock could change again and keep its stamp.
-    if started - stamp[0] > _CLOCK_TICK_NS and _stamp(path) == stamp:
-        with suppress(OSError):
-            note.parent.mkdir(parents=True, exist_ok=True)
-            note.write_text(found, "ascii")
-    return found
