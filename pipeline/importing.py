@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 from os import PathLike, fspath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 from tqdm.auto import tqdm
@@ -16,25 +16,27 @@ from counterfoil.ledger import (
     Model,
     Partition,
     Protocol,
+    Record,
     Sampling,
     Selector,
     Source,
     TargetSet,
+    codec,
     keys,
 )
 from counterfoil.ledger.canonical import derive_seed
-from counterfoil.ledger.gates import decide
 from counterfoil.ledger.graph import tainted_by
 from counterfoil.ledger.history import History
 from counterfoil.ledger.rules.contamination import still_closed, still_sealed
-from counterfoil.ledger.selection import seal
 from counterfoil.ledger.settings import MAX_ATTEMPTS
-from counterfoil.ledger.slots import Series, Slot, slot_of
+from counterfoil.ledger.slots import Series, Slot
+from counterfoil.ledger.store.memory import MemoryStore
 from counterfoil.pipeline.filling import Job, as_candidate
 from counterfoil.pipeline.local import TransformersSampler
 from counterfoil.pipeline.posing import UNNAMED_MODEL, Posed, Sample, pose_samples
 from counterfoil.pipeline.roster import Roster
 from counterfoil.pipeline.sampler import Sampler
+from counterfoil.pipeline.stored import seal_stored, settle
 from counterfoil.verifiers import BaseTask
 
 _ALL_MODELS = "all-models"
@@ -177,7 +179,17 @@ def _sealed(ledger: Ledger, protocol: Protocol, selector: Selector, newest: str)
     return seal_stored(ledger, protocol, selector)
 
 
-def record_samples(
+class _Draft(NamedTuple):
+    protocol: Protocol
+    records: list[Record]
+    """What the protocol cites, and then itself."""
+    texts: list[str]
+    series: dict[tuple[str, str], _Slots]
+    placed: list[tuple[_Slots, int]]
+    """Each sample's series, and its attempt."""
+
+
+def _draft(
     ledger: Ledger,
     task: BaseTask,
     samples: list[Posed],
@@ -186,8 +198,7 @@ def record_samples(
     negatives: int = 0,
     thinking: bool = False,
     sampler: Sampler | None = None,
-) -> Imported:
-    """Record the samples in one batch, verify them, and seal the first passes of each model and of them all."""
+) -> _Draft:
     roster = Roster(ledger, task, sampler or TransformersSampler())
     models = _models(roster, samples, None if recipient is None else fspath(recipient))
     samples = [one._replace(model=models[one.model].name) for one in samples]
@@ -203,12 +214,25 @@ def record_samples(
                 series[key] = _Slots(history, models[one.model], one.case)
             placed.append((series[key], series[key].place(one, texts)))
     protocol = _protocol(task, models, partition, series, negatives, thinking)
+    head = [task.contract, task.verifier, *models.values(), *(one.case for one in cases.values()), partition, protocol]
+    return _Draft(protocol, head, texts, series, placed)
+
+
+def rehearse(task: BaseTask, samples: list[Posed], **options: Any) -> None:
+    """Raise what a new ledger would raise for this import, before there is one to leave behind empty."""
+    with Ledger("", store=MemoryStore()) as ledger:
+        for record in _draft(ledger, task, samples, **options).records:
+            codec.canonical(record)
+
+
+def record_samples(ledger: Ledger, task: BaseTask, samples: list[Posed], **options: Any) -> Imported:
+    """Record the samples in one batch, verify them, and seal the first passes of each model and of them all."""
+    protocol, head, texts, series, placed = _draft(ledger, task, samples, **options)
     fresh = []
     for slots, attempt in placed:
         if attempt >= slots.recorded:
             slots.attempts[attempt] = replace(slots.attempts[attempt], protocol=protocol.id)
             fresh.append(slots.attempts[attempt])
-    head = [task.contract, task.verifier, *models.values(), *(one.case for one in cases.values()), partition, protocol]
     ledger.append(*head, *fresh, texts=dict.fromkeys(texts))
 
     # The selector also reads what earlier imports put within its budget, so that is judged too.
@@ -253,23 +277,3 @@ def import_samples(
     return record_samples(
         ledger, task, posed, recipient=recipient, negatives=negatives, thinking=thinking, sampler=sampler
     )
-
-
-def seal_stored(ledger: Ledger, protocol: Protocol, selector: Selector) -> TargetSet:
-    """Admit what a selector takes from the attempts on record, seal it, and decide its gate."""
-    with ledger.history() as history:
-        targets, admissions = seal(history, protocol, selector)
-        decisions = decide(history, targets)
-    ledger.append(*admissions, targets, *decisions)
-    return targets
-
-
-def settle(ledger: Ledger, task: BaseTask, protocol: Protocol, pairs: list[tuple[Candidate, Case]]) -> list[str]:
-    """Verify until every slot is closed, and give each one's outcome."""
-    while True:
-        with ledger.history() as history:
-            slots = [slot_of(history, protocol, case, (candidate,)) for candidate, case in pairs]
-        waiting = [pair for pair, slot in zip(pairs, slots, strict=True) if not slot.closed]
-        if not waiting:
-            return [slot.receipt.outcome if slot.receipt else "error" for slot in slots]
-        ledger.verify(task, waiting)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from counterfoil.ledger import Case, InvalidInput, Model, codec
-from counterfoil.ledger.cases import as_text, read_row
+from counterfoil.ledger.cases import as_text, plain, read_row
 from counterfoil.ledger.judge import Row
 from counterfoil.pipeline.sampler import Reply
 from counterfoil.verifiers import BaseTask
@@ -45,11 +45,14 @@ def pose_samples(
     """Samples that give one prompt are attempts on one case."""
     posed = []
     spelling: dict[str, tuple[str, Case, list[str]]] = {}
+    cases: dict[str, tuple[Case, list[str]]] = {}  # by row: a case has many samples, and posing it can be slow
     for sample in samples:
         name, engine = model or sample.model or UNNAMED_MODEL, sample.engine
         try:
             row = {key: value for key, value in sample.row.items() if task.fields is None or key in task.fields}
-            case, texts = as_case(task, row)
+            if (written := as_text(plain(row))) not in cases:
+                cases[written] = as_case(task, row)
+            case, texts = cases[written]
             codec.canonical(Model(name=name))
         except InvalidInput as error:
             raise InvalidInput(f"{sample.place}: {error}") from None

@@ -10,9 +10,9 @@ from counterfoil.ledger.judge import Row
 from counterfoil.ledger.slots import Series, Slot, requests_in
 from counterfoil.pipeline.filling import Job, as_candidate
 from counterfoil.pipeline.frozen import UnsoundVerifier
-from counterfoil.pipeline.importing import settle
 from counterfoil.pipeline.roster import ORACLE, oracle_of
 from counterfoil.pipeline.sampler import Reply
+from counterfoil.pipeline.stored import settle
 from counterfoil.verifiers import BaseTask
 
 _BATCH = 200

@@ -52,9 +52,10 @@ def import_(
 
     In JSON Lines, a row has a case's fields, `response` and optionally `model`.
     """
+    from counterfoil.ledger.store.folder import DATA
     from counterfoil.pipeline import exchange
     from counterfoil.pipeline.builtin import load_task
-    from counterfoil.pipeline.importing import record_samples
+    from counterfoil.pipeline.importing import record_samples, rehearse
     from counterfoil.pipeline.posing import pose_samples
 
     reading = {name: given.pop(name) for name in ("fields", "drop")}
@@ -69,6 +70,8 @@ def import_(
     with prints_to_stderr():
         task = load_task(task_name)
         posed = pose_samples(task, samples, model=given.pop("model"), any_prompt=given.pop("any_prompt"))
+        if not (folder.is_file() or (folder / DATA).exists()):
+            rehearse(task, posed, **given)
         with open_intact(folder, "create") as ledger:
             imported = record_samples(ledger, task, posed, **given)
     counts = {outcome: getattr(imported, outcome) for outcome in _OUTCOMES}

@@ -10,8 +10,8 @@ from counterfoil.ledger.cases import cases_of
 from counterfoil.ledger.history import History
 from counterfoil.ledger.records import Role
 from counterfoil.ledger.selection import pool_of
-from counterfoil.pipeline.importing import seal_stored
 from counterfoil.pipeline.roster import oracle_of
+from counterfoil.pipeline.stored import seal_stored
 from counterfoil.pipeline.worked import record_worked, worked_source
 from counterfoil.verifiers.cases import as_case, as_cases
 from counterfoil.verifiers.repair import FULL_SIZE, NEGATIVE_CLASSES, Repair, transitions

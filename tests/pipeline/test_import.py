@@ -81,6 +81,23 @@ def test_a_bad_row_is_named_and_nothing_is_imported(tmp_path, line, cause):
     assert not (tmp_path / "ledger").exists()
 
 
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--recipient", "oracle"], "must be a base model"),
+        (["--recipient", "."], "has no config.json"),
+        ([], "limit of 2 attempts"),
+    ],
+)
+def test_a_refused_import_leaves_no_ledger_behind(tmp_path, monkeypatch, options, cause):
+    monkeypatch.setattr("counterfoil.pipeline.importing.MAX_ATTEMPTS", 2)
+    (tmp_path / "samples.jsonl").write_text(TEXT)
+    arguments = [str(tmp_path / "new" / "ledger"), str(tmp_path / "samples.jsonl"), "--task", "pddl", *options]
+    result = CliRunner().invoke(main, ["import", *arguments])
+    assert (result.exit_code, cause in result.output) == (2, True)
+    assert [path.name for path in tmp_path.iterdir()] == ["samples.jsonl"]
+
+
 def test_rows_that_spell_one_case_differently_add_nothing_in_another_order(tmp_path):
     lines = [json.dumps(sample(FIRST | {"problem": FIRST["problem"] + end}, FIRST["plan"])) for end in ("", "\r\n")]
     imported(tmp_path, "\n".join(lines).encode())
