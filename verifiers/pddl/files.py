@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import msgspec
@@ -118,17 +119,28 @@ def _problem_files(folder: Path) -> list[tuple[Path, str | None, str]]:
     domains = {path: text for path, text in texts.items() if _DOMAIN.search(normalize(text))}
     if len(domains) == len(texts):
         raise InvalidInput(f"{folder} is not a folder with PDDL problems in .pddl files")
-    return [(path, _domain_of(path, domains), text) for path, text in texts.items() if path not in domains]
+    domain_of = _matcher(domains)
+    return [(path, domain_of(path), text) for path, text in texts.items() if path not in domains]
 
 
-def _domain_of(problem: Path, domains: dict[Path, str]) -> str | None:
-    """The nearest folder's only domain, or the one named for the problem as in `p01-domain.pddl`."""
-    for folder in problem.parents:
-        if near := [path for path in domains if path.parent == folder]:
-            named = [path for path in near if _name_words(path) and _name_words(path) <= _name_words(problem)]
-            near = near if len(near) == 1 else named
-            return domains[near[0]] if len(near) == 1 else None
-    return None
+def _matcher(domains: dict[Path, str]) -> Callable[[Path], str | None]:
+    """Finds the nearest folder's only domain, or the one named for a problem as in `p01-domain.pddl`."""
+    words = {path: _name_words(path) for path in domains}
+    uses = Counter(word for name in words.values() for word in name)
+    by_folder, by_word = defaultdict(list), defaultdict(list)
+    for path, name in words.items():
+        by_folder[path.parent].append(path)
+        if name:  # filed under its rarest word, so that a problem is held against few domains
+            by_word[path.parent, min(name, key=uses.__getitem__)].append(path)
+
+    def domain_of(problem: Path) -> str | None:
+        folder = next((one for one in problem.parents if one in by_folder), problem.parent)
+        near, name = by_folder.get(folder, []), _name_words(problem)
+        if len(near) > 1:
+            near = [path for word in name for path in by_word.get((folder, word), ()) if words[path] <= name]
+        return domains[near[0]] if len(near) == 1 else None
+
+    return domain_of
 
 
 def _name_words(path: Path) -> set[str]:

@@ -5,8 +5,10 @@ Only the names that the problem declares are consulted, and they come before any
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from counterfoil.verifiers.pddl.domain import Domain
 from counterfoil.verifiers.pddl.instance import Instance
 from counterfoil.verifiers.pddl.steps import Malformed, Step
 from counterfoil.verifiers.pddl.syntax import MAX_DEPTH
@@ -29,6 +31,7 @@ class Line(NamedTuple):
     """Its indentation and bullet, or the sign that makes it a comment in code."""
 
 
+_REMEMBERED_LINES, _SHORT_LINE = 2048, 200
 _TAG = r"(?:(?:final|query|pddl)[ _-]?)?(?:plan|answer|solution)"
 _MARK = re.compile(
     r"(?P<fence>(?:```|~~~)(?:`*+[a-z]++(?=[ \t]*+$))?[`~]*+)"
@@ -82,7 +85,7 @@ def read_lines(instance: Instance, response: str) -> Iterator[Line]:
 
     text = response.lower().replace("\u2010", "-").replace("\u2011", "-")
     text = _SPLIT_STEP.sub(rejoin, _LINE_BREAK.sub("\n", text))
-    reader = _Reader(instance)
+    reader = _reader(instance.domain, frozenset(instance.objects))
     for place, line in enumerate(text.split("\n"), 1):
         if line.count("(") - line.count(")") > MAX_DEPTH:
             raise Malformed(f"line {place}: parentheses nest more than {MAX_DEPTH} deep")
@@ -101,33 +104,37 @@ def read_lines(instance: Instance, response: str) -> Iterator[Line]:
 
 
 class _Reader:
-    def __init__(self, instance: Instance) -> None:
-        self.actions = instance.domain.actions
-        self.predicates = instance.domain.known_predicates
-        self.objects = instance.objects
+    """Reads one line at a time. Responses repeat the same few, so it remembers the short ones."""
+
+    def __init__(self, domain: Domain, objects: frozenset[str]) -> None:
+        self.actions, self.predicates, self.objects = domain.actions, domain.known_predicates, objects
+        self._remembered = lru_cache(_REMEMBERED_LINES)(self._unplaced)
 
     def read(self, place: int, raw: str) -> Line:
-        return self._read(place, raw)._replace(margin=raw.removesuffix(_after(_MARGIN, raw)))
+        return Line(place, *(self._remembered if len(raw) <= _SHORT_LINE else self._unplaced)(raw)[1:])
 
-    def _read(self, place: int, raw: str) -> Line:
+    def _unplaced(self, raw: str) -> Line:
+        return self._read(raw)._replace(margin=raw.removesuffix(_after(_MARGIN, raw)))
+
+    def _read(self, raw: str) -> Line:
         whole = _DECORATION.sub("", raw).strip()
         text, _, comment = whole.partition(";")
         text = _after(_BULLET, text).rstrip()
         if not text and _OTHER_PLAN.search(comment):
-            return Line(place, "prose", comment)
+            return Line(0, "prose", comment)
         text = _CALL.sub(self._uncall, text)
         number = None
         if (found := _NUMBER.match(text)) and not self._is_step(text.rstrip(".,]| ").split()):
             number, text = float(found[1] or ord(found[2]) - ord("a") + 1), text[found.end() :]
         if self._trails_off(text):
-            return Line(place, "broken", text, number)
+            return Line(0, "broken", text, number)
         if not self.opens_step(text):
             if _EMPTY_PLAN.fullmatch(text):
-                return Line(place, "empty", text, number)
+                return Line(0, "empty", text, number)
             text = _after(_WRAPPER, text)
         if _RULE.fullmatch(text):
-            return Line(place, "blank") if number is None else Line(place, "prose", "", number)
-        line = self._classify(Line(place, "prose", text, number))
+            return Line(0, "blank") if number is None else Line(0, "prose", "", number)
+        line = self._classify(Line(0, "prose", text, number))
         if line.kind == "steps" and self._continues(comment, line):
             return line._replace(kind="broken", text=whole)  # a comment, or a list with semicolons?
         return line
@@ -237,6 +244,9 @@ class _Reader:
         # A sentence gives an order if an object follows its verb. Otherwise "a" is most often the article.
         named = words[1:2] if text.endswith((".", "!")) or len(words) > 8 else words[1:]
         return any(word in self.objects for word in named) and ":" not in text and not _STATEMENT.search(text)
+
+
+_reader = lru_cache(8)(_Reader)
 
 
 def _words(text: str) -> list[str]:
