@@ -19,6 +19,8 @@ class Format(NamedTuple):
     write: Callable[..., str]
     """Given the ledger, the path and its options by name. Returns what to tell the user."""
     options: tuple[str, ...] = ()
+    checks_storage: bool = False
+    """It begins with the check that `open_intact` makes, which reads the whole file."""
 
 
 def _adapter_files(ledger: Ledger, manifest: Manifest) -> str:
@@ -69,8 +71,8 @@ FORMATS = {
     "preference": _exchanged("export_preference", "targets", "adapter"),
     "prov": _exchanged("export_prov", "adapter"),
     "in-toto": _exchanged("export_in_toto", "targets", "adapter"),
-    "html": Format(_html, ("protected",)),
-    "bundle": Format(_bundle, ("adapter", "protected", "adapter_files", "key", "checkpoint")),
+    "html": Format(_html, ("protected",), checks_storage=True),
+    "bundle": Format(_bundle, ("adapter", "protected", "adapter_files", "key", "checkpoint"), checks_storage=True),
 }
 
 
@@ -91,6 +93,7 @@ FORMATS = {
 @click.pass_context
 def export(context: click.Context, /, folder: Path, name: str, out: Path, **options: Any) -> None:
     """Write a ledger, or part of it, as one file."""
+    from counterfoil.ledger import Ledger
     from counterfoil.ledger.bundle.writing import export_path
 
     chosen = FORMATS[name]
@@ -98,7 +101,7 @@ def export(context: click.Context, /, folder: Path, name: str, out: Path, **opti
         if context.get_parameter_source(option) is not ParameterSource.DEFAULT:
             raise click.UsageError(f"--{option.replace('_', '-')} does not apply to the format {name}.")
     export_path(out, folder)
-    with open_intact(folder) as ledger:
+    with Ledger(folder, readonly=True) if chosen.checks_storage else open_intact(folder) as ledger:
         say(chosen.write(ledger, out, **{option: options[option] for option in chosen.options}))
 
 
@@ -107,11 +110,11 @@ def export(context: click.Context, /, folder: Path, name: str, out: Path, **opti
 @ledger_argument
 def restore_(bundle: Path, folder: Path) -> None:
     """Make a ledger from a whole-ledger bundle, in a new or empty folder."""
-    from counterfoil.ledger import restore
+    from counterfoil.ledger import Ledger, restore
     from counterfoil.ledger.views.blocks import counted
 
     manifest = restore(bundle, folder)
-    with open_intact(folder) as ledger:
+    with Ledger(folder, readonly=True) as ledger:
         records = counted(len(ledger), "record")
         say(f"Restored {records} and {_adapter_files(ledger, manifest)}. The head is {ledger.head}.")
 

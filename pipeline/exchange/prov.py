@@ -2,8 +2,13 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+from itertools import count
 from os import PathLike
 from typing import Any
+
+import msgspec
 
 from counterfoil.ledger import Adapter, Candidate, Ledger, Model, Receipt, Record, Revocation, Verifier
 from counterfoil.ledger.canonical import encode
@@ -13,6 +18,7 @@ from counterfoil.ledger.history import History
 from counterfoil.ledger.views.blocks import counted
 from counterfoil.pipeline.exchange.output import Exported, write_export
 
+_PAGE = 200
 _PREFIXES = {"cf": "urn:counterfoil:term:", "record": "urn:counterfoil:record:", "making": "urn:counterfoil:making:"}
 
 
@@ -20,12 +26,17 @@ def _term(name: str) -> dict[str, str]:
     return {"$": name, "type": "xsd:QName"}
 
 
+@cache
+def _relations(kind: type[Record]) -> set[str]:
+    """The fields that are only ids of other records."""
+    return {name for name, mark in citing_fields(kind) if mark is not TEXT and not isinstance(mark, type)}
+
+
 def _attributes(record: Record) -> dict[str, Any]:
-    """Every field but those that are only ids of other records, which become relations."""
-    relations = {name for name, mark in citing_fields(type(record)) if mark is not TEXT and not isinstance(mark, type)}
+    relations = _relations(record.__class__)
     return {
         f"cf:{name}": encode(value).decode() if isinstance(value, dict | list) else value
-        for name, value in json.loads(encode(record)).items()
+        for name, value in msgspec.json.decode(encode(record)).items()
         if name not in relations and name != "kind" and value not in (None, "", [])
     }
 
@@ -42,13 +53,32 @@ def _making(record: Record) -> tuple[str, str | None] | None:
 class _Document:
     def __init__(self) -> None:
         self.parts: dict[str, dict[str, Any]] = defaultdict(dict, prefix=_PREFIXES)
+        self.held: set[str] = set()
+        """Records are added in the log's order, so each comes after all that it cites."""
+        self._packed: dict[str, list[bytes]] = defaultdict(list)
+        self._made: dict[str, Iterator[int]] = defaultdict(count)
+
+    def pack(self) -> None:
+        """Turn what was added into JSON, which takes a fraction of the memory."""
+        for name, entries in self.parts.items():
+            self._packed[name] += [b", ", json.dumps(entries)[1:-1].encode()]
+        self.parts.clear()
+
+    def chunks(self) -> Iterator[bytes]:
+        self.pack()
+        for place, (name, packed) in enumerate(self._packed.items()):
+            yield from (b", " if place else b"{", b'"%s": {' % name.encode(), *packed[1:], b"}")
+        yield b"}\n"
 
     def relate(self, relation: str, field: str | None = None, **ends: str) -> None:
-        made = self.parts[relation]
-        named = {"cf:field": field} if field else {}
-        made[f"_:{relation}{len(made)}"] = {f"prov:{end}": value for end, value in ends.items()} | named
+        entry = self.parts[relation][f"_:{relation}{next(self._made[relation])}"] = {}
+        for end, value in ends.items():
+            entry[f"prov:{end}"] = value
+        if field:
+            entry["cf:field"] = field
 
-    def add(self, history: History, record: Record, held: set[str]) -> None:
+    def add(self, history: History, record: Record) -> None:
+        self.held.add(record.id)
         name, activity = f"record:{record.id}", f"making:{record.id}"
         described = {"prov:type": _term(f"cf:{record.kind}"), "prov:label": format(record), **_attributes(record)}
         if isinstance(record, Revocation):
@@ -72,11 +102,11 @@ class _Document:
                 self.relate("wasDerivedFrom", field, generatedEntity=name, usedEntity=f"record:{cited}")
                 if kind and cited != agent:
                     self.relate("used", activity=activity, entity=f"record:{cited}")
-            elif mark is not TEXT and cited in held:
+            elif mark is not TEXT and cited in self.held:
                 self.relate("wasInfluencedBy", field, influencee=name, influencer=f"record:{cited}")
 
 
-def _ancestry(history: History, adapter: Adapter) -> list[Record]:
+def _ancestry(history: History, adapter: Adapter) -> list[int]:
     """What the adapter derives from, the protocols of those records, and the revocations that reach any of them."""
     records = {one.id: one for one in (*ancestors(history, adapter), adapter)}
     protocols = {cited for one in records.values() for field, _, cited in citations(one) if field == "protocol"}
@@ -87,7 +117,7 @@ def _ancestry(history: History, adapter: Adapter) -> list[Record]:
         if revocation in causes or revocation.subject in records:
             subject = history[revocation.subject]
             records |= {one.id: one for one in (*ancestors(history, subject), subject, revocation)}
-    return sorted(records.values(), key=lambda record: history.position(record.id))
+    return sorted(map(history.position, records))
 
 
 def export_prov(ledger: Ledger, out: str | PathLike[str], *, adapter: Adapter | str | None = None) -> Exported:
@@ -95,9 +125,10 @@ def export_prov(ledger: Ledger, out: str | PathLike[str], *, adapter: Adapter | 
     subject = None if adapter is None else ledger.get(Adapter, adapter)
     document = _Document()
     with ledger.history() as history:
-        records = _ancestry(history, subject) if subject else [history.at(position) for position in history.held]
-        held = {record.id for record in records}
-        for record in records:
-            document.add(history, record, held)
-    summary = counted(len(records), "record") + (f", the ancestry of {subject}." if subject else ".")
-    return Exported(write_export(ledger, out, [json.dumps(document.parts).encode(), b"\n"]), subject, (summary,))
+        positions = _ancestry(history, subject) if subject else history.held
+        for record in map(history.at, positions):
+            document.add(history, record)
+            if len(document.held) % _PAGE == 0:
+                document.pack()
+    summary = counted(len(positions), "record") + (f", the ancestry of {subject}." if subject else ".")
+    return Exported(write_export(ledger, out, document.chunks()), subject, (summary,))
