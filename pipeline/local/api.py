@@ -1,10 +1,12 @@
 """The entry points, which put off importing torch until a model has to run."""
 
+import gc
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.ledger.extras import require
@@ -15,12 +17,24 @@ from counterfoil.pipeline.checkpoints import resolve
 from counterfoil.pipeline.sampler import Session
 from counterfoil.pipeline.trainer import Example, Run, Trained, Trainer
 
+if TYPE_CHECKING:
+    from counterfoil.pipeline.local.base import Base
+
 
 def _prepare_torch() -> None:
     require("train", "torch", "transformers", "peft")
     # OpenMP reads this when torch is imported. Threads that spin starve each other on a busy machine.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    # Huge pages for large tensors, which otherwise cost a page fault every 4 KiB each time that one is made.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+
+
+def _release_memory() -> None:
+    import torch
+
+    gc.collect()
+    torch.cuda.empty_cache()
 
 
 def check_prompts(name: str, prompts: Iterable[str], sampling: Sampling, context: int | None = None) -> None:
@@ -40,6 +54,8 @@ class TransformersSampler:
     device: str | None = None
     cache_bytes: int | None = None
     """Memory for what has been read so far. By default, a share of what is free once the model is loaded."""
+    _idle: list["Base"] = field(default_factory=list, init=False, repr=False, compare=False)
+    _keepers: list[None] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.cache_bytes is not None and self.cache_bytes <= 0:
@@ -53,17 +69,55 @@ class TransformersSampler:
 
     def prove(self, name: str, adapter: Path | None) -> None:
         if adapter is not None:
-            with self.open(name, adapter):
-                pass
+            with self.keeping():
+                self._put_back(self._take(name, adapter))
 
     @contextmanager
     def open(self, name: str, adapter: Path | None = None) -> Iterator[Session]:
-        _prepare_torch()
-        checkpoint = resolve(name)
+        base = self._take(name, adapter)
         from counterfoil.pipeline.local.session import LocalSession
 
-        with closing(LocalSession(checkpoint, adapter, self.dtype, self.device, self.cache_bytes)) as session:
-            yield session
+        try:
+            with closing(LocalSession(base, self.cache_bytes)) as session:
+                yield session
+            self._put_back(base)
+        finally:
+            del base
+            _release_memory()
+
+    @contextmanager
+    def keeping(self) -> Iterator[None]:
+        """The last model stays loaded until the outermost block ends, for the next session to use if it can."""
+        self._keepers.append(None)
+        try:
+            yield
+        finally:
+            self._keepers.pop()
+            if not self._keepers:
+                self.release()
+
+    def release(self) -> None:
+        if self._idle:
+            self._idle.clear()
+            _release_memory()
+
+    def _take(self, name: str, adapter: Path | None) -> "Base":
+        _prepare_torch()
+        checkpoint, folder = resolve(name), adapter and Path(adapter)
+        from counterfoil.pipeline.local.base import Base
+
+        if self._idle and self._idle[0].serves(checkpoint, folder):
+            base = self._idle.pop()
+        else:
+            self.release()
+            base = Base(checkpoint, self.dtype, self.device)
+        if folder and base.adapter is None:
+            base.attach(folder)
+        return base
+
+    def _put_back(self, base: "Base") -> None:
+        if self._keepers:
+            self._idle[:] = [base]
 
 
 @dataclass(frozen=True)
@@ -87,7 +141,7 @@ class TransformersTrainer:
         if not examples:
             raise InvalidInput("there is nothing to train on: give at least one example")
         _prepare_torch()
-        from counterfoil.pipeline.local import loading, training
+        from counterfoil.pipeline.local import training
 
         waiting = dict.fromkeys(runs)
         done: dict[tuple[Recipe, int], Run] = {}
@@ -101,7 +155,7 @@ class TransformersTrainer:
                 try:
                     made = training.train(resolve(name), examples, recipe, seeds, thinking, self.dtype, self.device)
                 finally:
-                    loading.release_memory()
+                    _release_memory()
                 for one, run in made.items():
                     waiting.pop((recipe, one), None)
                     done[recipe, one] = run

@@ -1,14 +1,11 @@
-"""Putting a model, and perhaps an adapter, on the right device in the right precision."""
+"""Putting a model on the right device in the right precision."""
 
-import gc
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 
@@ -69,33 +66,6 @@ def load_model(checkpoint: Checkpoint, dtype: str | None, device: str | None) ->
     return model.eval().requires_grad_(False)
 
 
-def apply_adapter(model: Any, folder: Path) -> Any:
-    """Return the model with the adapter in it, having seen that all of it loads and that it has an effect."""
-    from peft import PeftModel, get_peft_model_state_dict
-
-    for file in (ADAPTER_CONFIG, ADAPTER_WEIGHTS):
-        if not (folder / file).is_file():
-            raise InvalidInput(f"{folder} is not an adapter: it has no {file}")
-    before = probe_logits(model)
-    try:
-        saved = load_file(folder / ADAPTER_WEIGHTS).keys()
-        # New layers are filled at random before their weights are read.
-        with own_random_state(model.device):
-            adapted = PeftModel.from_pretrained(model, folder, torch_device=str(model.device))
-    except (ValueError, RuntimeError, SafetensorError) as error:
-        raise InvalidInput(f"the adapter in {folder} does not fit this model: {error}") from error
-    if unmatched := saved ^ get_peft_model_state_dict(adapted, save_embedding_layers=False).keys():
-        raise InvalidInput(f"the adapter in {folder} does not fit this model, at {min(unmatched)}")
-    # Merging is free speed in float32. In bfloat16 it would round much of the adapter away, and merging
-    # into an embedding or the output head would change both where they share their weights.
-    ends = model.get_input_embeddings(), model.get_output_embeddings()
-    mergeable = model.dtype == torch.float32 and not any(hasattr(end, "base_layer") for end in ends)
-    model = adapted.merge_and_unload() if mergeable else adapted.get_base_model()
-    if torch.equal(before, probe_logits(model.eval())):
-        raise InvalidInput(f"the adapter in {folder} changes no output, so it would be served as the base")
-    return model
-
-
 @torch.no_grad()
 def probe_logits(model: Any) -> torch.Tensor:
     logits: torch.Tensor = model(torch.tensor([PROBE], device=model.device), use_cache=False).logits
@@ -128,11 +98,6 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.mem_get_info(device)[0]
     return int(psutil.virtual_memory().available)
-
-
-def release_memory() -> None:
-    gc.collect()
-    torch.cuda.empty_cache()
 
 
 def describe(model: Any) -> dict[str, object]:

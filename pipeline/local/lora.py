@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from counterfoil.pipeline.local.products import linear
+
 WINDOW_SHIFT = 1031
 """How far apart the layers' dropout masks begin in a row's noise. A prime, so that no layer width divides it."""
 
@@ -46,8 +48,8 @@ class StackedLinear:
 
     def show(self, lane: int) -> None:
         """Put one LoRA where peft reads the weights that it saves."""
-        self.adapted.lora_A["default"].weight.data = self.down[lane]
-        self.adapted.lora_B["default"].weight.data = self.up[lane]
+        self.adapted.lora_A["default"].weight.copy_(self.down[lane])
+        self.adapted.lora_B["default"].weight.copy_(self.up[lane])
 
 
 class _Product(torch.autograd.Function):
@@ -61,7 +63,7 @@ class _Product(torch.autograd.Function):
         low = torch.bmm(kept, down.mT).mul_(layer.scale)
         ctx.save_for_backward(kept, low, down, up)
         ctx.layer, ctx.lanes, ctx.mask = layer, lanes, mask
-        output = torch.nn.functional.linear(inputs.contiguous(), layer.base.weight, layer.base.bias)
+        output = linear(inputs, layer.base.weight, layer.base.bias)
         return output.baddbmm_(low, up.mT)
 
     @staticmethod
@@ -72,7 +74,7 @@ class _Product(torch.autograd.Function):
         layer.down_gradient.index_add_(0, ctx.lanes, torch.bmm(at_low.mT, kept).float())
         if not ctx.needs_input_grad[0]:
             return None, None, None, None, None
-        at_inputs = gradient @ layer.base.weight
+        at_inputs = linear(gradient, layer.base.weight.T)
         if ctx.mask is None:
             return at_inputs.baddbmm_(at_low, down), None, None, None, None
         return at_inputs.addcmul_(torch.bmm(at_low, down), ctx.mask), None, None, None, None

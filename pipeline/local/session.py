@@ -3,16 +3,13 @@
 import time
 from collections.abc import Sequence
 from functools import lru_cache
-from pathlib import Path
 
 import torch
 
-from counterfoil.ledger.reasoning import split_reasoning
-from counterfoil.pipeline.chat import Chat
-from counterfoil.pipeline.checkpoints import Checkpoint
 from counterfoil.pipeline.local import loading
 from counterfoil.pipeline.local.attempts import Attempt
 from counterfoil.pipeline.local.attention import pack
+from counterfoil.pipeline.local.base import Base
 from counterfoil.pipeline.local.plain import PlainDecoder
 from counterfoil.pipeline.local.tree import TreeDecoder
 from counterfoil.pipeline.sampler import Reply, Request, SamplerError
@@ -21,18 +18,9 @@ _MOST_CPU_CACHE = 4 * 2**30
 
 
 class LocalSession:
-    def __init__(
-        self,
-        checkpoint: Checkpoint,
-        adapter: Path | None,
-        dtype: str | None,
-        device: str | None,
-        cache_bytes: int | None,
-    ) -> None:
-        self._chat = Chat(checkpoint)
-        model = loading.load_model(checkpoint, dtype, device)
-        if adapter is not None:
-            model = loading.apply_adapter(model, Path(adapter))
+    def __init__(self, base: Base, cache_bytes: int | None) -> None:
+        base.merge()
+        self._chat, model = base.chat, base.model
         self._unfinished = 0
 
         on_gpu = model.device.type == "cuda"
@@ -81,7 +69,6 @@ class LocalSession:
 
     def close(self) -> None:
         del self._decoder
-        loading.release_memory()
 
     def _attempt(self, request: Request) -> Attempt:
         prompt = self._prompt(request.prompt, thinking=request.sampling.thinking)
@@ -89,14 +76,6 @@ class LocalSession:
         return Attempt(request, prompt, self._chat.stops)
 
     def _reply(self, attempt: Attempt) -> Reply:
-        text = self._chat.text(attempt.tokens)
-        reasoning, answer, cut_off = split_reasoning(text, opened=attempt.prompt.opened)
-        return Reply(
-            response=answer,
-            reasoning=reasoning,
-            finish="reasoning" if cut_off else "stop" if attempt.stopped else "length",
-            served=attempt.prompt.served,
-            prompt_tokens=len(attempt.prompt.ids),
-            completion_tokens=len(attempt.tokens),
-            seconds=attempt.seconds,
-        )
+        text, tokens = self._chat.text(attempt.tokens), len(attempt.tokens)
+        reply = attempt.prompt.reply(text, stopped=attempt.stopped, completion_tokens=tokens)
+        return reply._replace(seconds=attempt.seconds)

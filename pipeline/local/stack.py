@@ -49,6 +49,7 @@ class Stack:
         for layer in self._layers:
             layer.adapted.requires_grad_(False).forward = partial(self._through, layer)
         self._routing = Routing(torch.empty(0), None)
+        self._state: dict[str, Tensor] = {}
 
     def _through(self, layer: StackedLinear, inputs: Tensor) -> Tensor:
         return layer(inputs, self._routing)
@@ -103,8 +104,10 @@ class Stack:
             "revision": checkpoint.revision or None,
             "inference_mode": True,
         }
-        state = get_peft_model_state_dict(self._peft, save_embedding_layers=False)
-        weights = {name: tensor.cpu().contiguous() for name, tensor in state.items()}
+        # peft is slow to list the tensors. Those of our own layers are views, which `show` has just filled.
+        if not (self._state and self.batches_rows):
+            self._state = get_peft_model_state_dict(self._peft, save_embedding_layers=False)
+        weights = {name: tensor.cpu().contiguous() for name, tensor in self._state.items()}
         text = json.dumps(settings, indent=2, sort_keys=True, default=sorted)
         return {
             loading.ADAPTER_WEIGHTS: save(weights, metadata={"format": "pt"}),
