@@ -13,9 +13,10 @@ from counterfoil.ledger.audit import Audit
 from counterfoil.ledger.bundle.format import Manifest
 from counterfoil.ledger.bundle.reading import Bundle
 from counterfoil.ledger.bundle.shelves import Folders, Shelf
-from counterfoil.ledger.bundle.writing import Request, export_path, write_bundle
+from counterfoil.ledger.bundle.writing import Request, write_bundle
 from counterfoil.ledger.citations import citations
 from counterfoil.ledger.errors import DamagedLedger, InvalidInput, StoreError, UnknownRecord
+from counterfoil.ledger.exports import export_path
 from counterfoil.ledger.files import require_replaceable
 from counterfoil.ledger.graph import tainted_by
 from counterfoil.ledger.history import Cache, History

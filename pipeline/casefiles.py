@@ -9,6 +9,7 @@ from counterfoil.ledger.canonical import Count, Part, Positive
 from counterfoil.ledger.judge import Row
 from counterfoil.pipeline.worked import Worked
 from counterfoil.verifiers import BaseTask, pddl, repair, split_cases, workflow
+from counterfoil.verifiers.cases import cut
 from counterfoil.verifiers.jsonl import read_objects
 
 
@@ -69,4 +70,4 @@ class Supply(Part, frozen=True, kw_only=True):
         else:
             generate = workflow.GENERATORS[self.generator]
             rows = generate(sum(sizes), seed=self.seed, difficulty=self.difficulty or 1, avoid=avoid)
-        return [[*rows[sum(sizes[:part]) : sum(sizes[: part + 1])]] for part in range(len(sizes))]
+        return cut(rows, sizes)

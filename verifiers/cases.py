@@ -1,7 +1,8 @@
 """Rows of dicts as the ledger's cases, and splitting them so that no content is shared."""
 
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, pairwise
 
 from counterfoil.ledger import codec
 from counterfoil.ledger.canonical import derive_seed
@@ -55,6 +56,11 @@ def as_cases(task: BaseTask, rows: Rows, what: str = "given") -> list[tuple[Case
     return cases
 
 
+def cut(rows: Sequence[Row], sizes: Iterable[int]) -> list[list[Row]]:
+    """The first rows, as consecutive parts of these sizes."""
+    return [list(rows[start:end]) for start, end in pairwise([0, *accumulate(sizes)])]
+
+
 def split_cases(task: BaseTask, cases: Rows, *sizes: int, seed: int = 0, avoid: Rows = ()) -> list[list[Row]]:
     """Shuffle cases into parts of these sizes that share no fingerprint with each other or with `avoid`.
 
@@ -72,4 +78,4 @@ def split_cases(task: BaseTask, cases: Rows, *sizes: int, seed: int = 0, avoid: 
     if len(fresh) < sum(sizes):
         raise InvalidInput(f"{sum(sizes)} cases were asked for, but only {len(fresh)} of the {len(rows)} are distinct")
     random.Random(derive_seed("split", seed)).shuffle(fresh)
-    return [fresh[sum(sizes[:part]) : sum(sizes[: part + 1])] for part in range(len(sizes))]
+    return cut(fresh, sizes)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from io import BufferedWriter
-from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 from zipfile import ZIP_DEFLATED, ZIP_STORED, ZipFile, ZipInfo
@@ -24,12 +23,11 @@ from counterfoil.ledger.bundle.reading import plainly_named
 from counterfoil.ledger.bundle.shelves import Shelf
 from counterfoil.ledger.canonical import encode, text_bytes
 from counterfoil.ledger.errors import DamagedLedger, InvalidInput, ProofError, StoreError
-from counterfoil.ledger.files import holds_data, is_device, replacing
+from counterfoil.ledger.files import holds_data, replacing
 from counterfoil.ledger.history import History
 from counterfoil.ledger.proofs import chained, claim_of, tree_under
 from counterfoil.ledger.protection import CitedTexts
 from counterfoil.ledger.records import Adapter
-from counterfoil.ledger.store.folder import DATA
 
 _UNIX, _PLAIN_FILE = 3, 0o100644 << 16
 
@@ -135,21 +133,6 @@ class _Draft:
             _put(archive, MANIFEST, [encode(manifest)], method)
         # Text that repeats itself can deflate past what a reader accepts.
         return self.write(path, ZIP_STORED) if unpacks_too_far(archive, path.stat().st_size) else manifest
-
-
-def export_path(given: str | PathLike[str], source: Path) -> Path:
-    """Where an export goes: an ordinary file, which neither is a ledger nor is part of one."""
-    named = Path(given).expanduser()
-    if is_device(named):
-        raise InvalidInput(f"{named} is a device or a pipe; name an ordinary file to write")
-    out = named.resolve()
-    if out.is_dir():
-        raise InvalidInput(f"{out} is a folder; name the file to write")
-    own_file = (out.parent / DATA).exists() and out.suffix in (".mdb", ".lock")
-    shelved = any(above.name == "adapters" and (above.parent / DATA).exists() for above in out.parents)
-    if own_file or shelved or out == source.resolve():
-        raise InvalidInput(f"{out} belongs to a ledger; write to another path")
-    return out
 
 
 def _replaced(out: Path) -> Manifest | None:

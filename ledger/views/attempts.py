@@ -58,8 +58,7 @@ def attempts_table(reader: Reader, tried: Sequence[Tried], total: int) -> Iterat
         ]
         for candidate, receipt in tried
     ]
-    table = Table.of(["attempt", "model", "outcome", "response", "label", "reason", "receipt"], rows)
-    yield Table(table.headers, table.rows, total - len(table.rows))
+    yield Table.of(["attempt", "model", "outcome", "response", "label", "reason", "receipt"], rows, total)
     if any(Absent("protected") in row for row in rows):
         yield Note(PROTECTED)
 

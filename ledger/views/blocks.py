@@ -115,13 +115,13 @@ class Table:
     """Rows that are left out."""
 
     @classmethod
-    def of(cls, headers: Sequence[Cell], rows: Iterable[Sequence[Cell]]) -> "Table":
-        """The first rows, without the columns that are empty in all of them."""
+    def of(cls, headers: Sequence[Cell], rows: Iterable[Sequence[Cell]], total: int | None = None) -> "Table":
+        """The first rows, without the columns that are empty in all of them. `total` counts rows not given too."""
         every = list(rows)
         shown = every[:MAX_ROWS]
         kept = [place for place in range(len(headers)) if any(row[place] != "" for row in shown)]
         cells = [[row[place] for place in kept] for row in shown]
-        return cls([headers[place] for place in kept], cells, len(every) - len(shown))
+        return cls([headers[place] for place in kept], cells, (len(every) if total is None else total) - len(shown))
 
 
 @dataclass(frozen=True)

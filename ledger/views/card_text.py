@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from counterfoil.ledger.gates import harvest_decision, protocol_of
 from counterfoil.ledger.history import History
 from counterfoil.ledger.lineage import Lineage
-from counterfoil.ledger.records import Adapter, Decision, Model, Opening, Report, TargetSet
+from counterfoil.ledger.records import Adapter, Decision, Model, TargetSet
 from counterfoil.ledger.views import answers
 from counterfoil.ledger.views.blocks import clipped, counted
 from counterfoil.ledger.views.harvests import origins_text
 from counterfoil.ledger.views.reports import report_text
-from counterfoil.ledger.views.studies import verdict
+from counterfoil.ledger.views.studies import sealed_reports, verdict
 from counterfoil.ledger.views.terminal import one_line
 from counterfoil.ledger.views.words import named, spelled
 
@@ -59,13 +59,11 @@ def _training(history: History, adapter: Adapter) -> Iterator[str]:
 
 
 def _evaluation(history: History, adapter: Adapter) -> Iterator[str]:
-    openings = (one for one in history.citing(adapter.id, Opening) if one.role == "sealed")
-    reports = [(opening, report) for opening in openings for report in history.citing(opening.id, Report)]
-    for opening, report in reports:
-        arms = ", ".join(_code(arm.name) for arm in opening.arms if arm.model == adapter.id)
+    reports = list(sealed_reports(history, adapter))
+    for report, arms in reports:
         text, test_set = report_text(report), answers.sealed(history, protocol_of(history, report), report)
         fence = _fence(text, 3)
-        yield from (f"This adapter is {arms} in:", "", f"{fence}text", text, fence, "")
+        yield from (f"This adapter is {', '.join(map(_code, arms))} in:", "", f"{fence}text", text, fence, "")
         yield f"- Test set: {test_set.headline}. {test_set.detail}"
         yield from (f"- Gate {_code(one.gate)}: {_code(verdict(one))}" for one in history.citing(report.id, Decision))
         yield ""

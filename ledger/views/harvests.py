@@ -82,9 +82,8 @@ def harvest_section(history: History, protocol: Protocol, made: Sequence[Yield])
         ]
         for name, targets in target_sets(history, protocol).items()
     ]
-    attempts = Table.of(["source", "model", "attempts", *kinds, "commonest labels"], sources)
     blocks: list[Block] = [
-        Table(attempts.headers, attempts.rows, len(protocol.sources) - len(made)),
+        Table.of(["source", "model", "attempts", *kinds, "commonest labels"], sources, len(protocol.sources)),
         Table.of(["selector", "target set", "chosen by", "cases", "requests", "targets", "accepted", "gate"], sealed),
     ]
     return Section("Harvest", blocks if sealed else [blocks[0], Note("No target set is sealed here.")])
@@ -144,5 +143,4 @@ def adapters_section(history: History, adapters: Sequence[Adapter]) -> Section:
         "verified",
         "",
     ]
-    table = Table.of(headers, rows)
-    return Section("Adapters", [Table(table.headers, table.rows, len(adapters) - len(rows))])
+    return Section("Adapters", [Table.of(headers, rows, len(adapters))])

@@ -16,7 +16,6 @@ from counterfoil.ledger.records import (
     Candidate,
     Case,
     Choice,
-    Opening,
     Partition,
     Protocol,
     Receipt,
@@ -45,6 +44,7 @@ from counterfoil.ledger.views.listing import listing
 from counterfoil.ledger.views.overview import NOT_AUDITED, study_section
 from counterfoil.ledger.views.relatives import lineage_blocks
 from counterfoil.ledger.views.results import decision_badge, report_blocks
+from counterfoil.ledger.views.studies import sealed_reports
 from counterfoil.ledger.views.words import Reader, gist, named, spelled
 
 _LISTED, _TARGETS = 8, 12
@@ -77,10 +77,8 @@ def _texts(reader: Reader, record: Record) -> Iterator[Block]:
 
 
 def _evaluations(history: History, adapter: Adapter) -> Iterator[Block]:
-    openings = [one for one in history.citing(adapter.id, Opening) if one.role == "sealed"]
-    for report in [report for opening in openings for report in history.citing(opening.id, Report)][:_LISTED]:
+    for report, arms in list(sealed_reports(history, adapter))[:_LISTED]:
         answer = answers.claim(history, report)
-        arms = [arm.name for arm in history.get(Opening, report.opening).arms if arm.model == adapter.id]
         aside: list[Cell] = [f"as {', '.join(arms)}", Badge(answer.headline, answer.tone)]
         yield Section(named(report), list(_report(history, report)), aside, "line")
 

@@ -6,6 +6,7 @@ from counterfoil.ledger.records import Report, Tally
 from counterfoil.ledger.views.terminal import printable, table
 from counterfoil.stats import Paired, wilson
 
+ARM_HEADERS = ("accepted (95% interval)", "malformed", "truncated", "failed", "pass@k")
 PAIRED_HEADERS = ("gains", "losses", "both", "neither")
 
 
@@ -29,15 +30,11 @@ def shown_tallies(report: Report) -> Iterator[tuple[str, Tally]]:
                 yield (arm if len(tallies) == 1 else f"{arm} #{'='.join(alike)}"), tally
 
 
-def reach(tally: Tally) -> str:
-    """The cases that any attempt passed, if there were several."""
-    attempts = len(tally.outcomes[0])
-    return f"{sum(tally.successes('frontier'))}/{len(tally.outcomes)} in {attempts}" if attempts > 1 else ""
-
-
-def _arm_row(label: str, tally: Tally) -> list[object]:
-    every, accepted = "".join(tally.outcomes), rate(tally.first("accepted"), len(tally.outcomes))
-    return [label, accepted, every.count("m"), tally.truncated, every.count("f"), reach(tally)]
+def arm_cells(tally: Tally) -> list[str | int]:
+    """Under ARM_HEADERS. The last gives the cases that any attempt passed, if there were several."""
+    every, cases, attempts = "".join(tally.outcomes), len(tally.outcomes), len(tally.outcomes[0])
+    reach = f"{sum(tally.successes('frontier'))}/{cases} in {attempts}" if attempts > 1 else ""
+    return [rate(tally.first("accepted"), cases), every.count("m"), tally.truncated, every.count("f"), reach]
 
 
 def caveats(report: Report) -> Iterator[str]:
@@ -57,8 +54,8 @@ def caveats(report: Report) -> Iterator[str]:
 
 
 def arms_text(report: Report) -> str:
-    rows = [_arm_row(label, tally) for label, tally in shown_tallies(report)]
-    headers = ["arm", "accepted (95% interval)", "malformed", "truncated", "failed", "pass@k"]
+    rows = [[label, *arm_cells(tally)] for label, tally in shown_tallies(report)]
+    headers = ["arm", *ARM_HEADERS]
     columns = len(headers) if any(row[-1] for row in rows) else -1
     title = f"{report}: {len(report.strata)} {report.role} cases"
     return "\n".join([title, table([row[:columns] for row in rows], headers[:columns]), *caveats(report)])

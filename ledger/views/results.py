@@ -23,13 +23,19 @@ from counterfoil.ledger.views.blocks import (
     clipped,
 )
 from counterfoil.ledger.views.release import release_tables
-from counterfoil.ledger.views.reports import PAIRED_HEADERS, caveats, paired_cells, rate, reach, shown_tallies
+from counterfoil.ledger.views.reports import (
+    ARM_HEADERS,
+    PAIRED_HEADERS,
+    arm_cells,
+    caveats,
+    paired_cells,
+    shown_tallies,
+)
 from counterfoil.ledger.views.studies import compared, comparisons, verdict
 from counterfoil.ledger.views.words import spelled
 from counterfoil.stats import Paired, wilson
 
 Pairs = Sequence[tuple[str, str, Measure]]
-_ACCEPTED = "accepted (95% interval)"
 
 
 def decision_badge(history: History, decision: Decision | None) -> Badge:
@@ -40,19 +46,18 @@ def decision_badge(history: History, decision: Decision | None) -> Badge:
     return Badge(verdict(decision), "good" if decision.passed else "bad")
 
 
-def _acceptance(tally: Tally, *, reference: bool) -> list[Cell]:
+def _interval(tally: Tally, *, reference: bool) -> Interval:
     accepted, cases = tally.first("accepted"), len(tally.outcomes)
-    return [Interval(accepted / cases, *wilson(accepted, cases), reference), rate(accepted, cases)]
+    return Interval(accepted / cases, *wilson(accepted, cases), reference)
 
 
 def _arms(report: Report, pairs: Pairs) -> Table:
     baselines = {pair[1] for pair in pairs} - {pair[0] for pair in pairs}
-    rows: list[list[Cell]] = []
-    for label, tally in shown_tallies(report):
-        every = "".join(tally.outcomes)
-        plotted = _acceptance(tally, reference=tally.arm in baselines)
-        rows.append([label, *plotted, every.count("m"), tally.truncated, every.count("f"), reach(tally)])
-    return Table.of(["arm", Axis(), _ACCEPTED, "malformed", "truncated", "failed", "pass@k"], rows)
+    rows: list[list[Cell]] = [
+        [label, _interval(tally, reference=tally.arm in baselines), *arm_cells(tally)]
+        for label, tally in shown_tallies(report)
+    ]
+    return Table.of(["arm", Axis(), *ARM_HEADERS], rows)
 
 
 def _effects(nets: Sequence[int]) -> list[list[Cell]]:
@@ -136,12 +141,12 @@ def rounds(history: History, protocol: Protocol) -> Iterator[Section]:
         ending = Badge.of(round_ending(history, one) or "last round")
         if report and endpoint and {endpoint.baseline, endpoint.treatment} <= report.arms.keys():
             before, after = report.tally(endpoint.baseline), report.tally(endpoint.treatment)
-            rows.append([f"round {number}", before.arm, *_acceptance(before, reference=True), ""])
-            rows.append(["", after.arm, *_acceptance(after, reference=False), ending])
+            rows.append([f"round {number}", before.arm, _interval(before, reference=True), arm_cells(before)[0], ""])
+            rows.append(["", after.arm, _interval(after, reference=False), arm_cells(after)[0], ending])
         else:
             rows.append([f"round {number}", "", "", "", ending])
     if protocol.previous:
-        table = Table.of(["round", "arm", Axis(), _ACCEPTED, "ending"], rows)
+        table = Table.of(["round", "arm", Axis(), ARM_HEADERS[0], "ending"], rows)
         yield Section("Rounds", [table, Note("Each round has its own sealed cases, so compare arms within a round.")])
 
 

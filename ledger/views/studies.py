@@ -70,6 +70,14 @@ def compared(history: History, protocol: Protocol, report: Report) -> list[tuple
     return [pair for pair in dict.fromkeys(pairs) if depth.get(pair[0], 0) == depth.get(pair[1], -1)]
 
 
+def sealed_reports(history: History, adapter: Adapter) -> Iterator[tuple[Report, list[str]]]:
+    """Each sealed report on an adapter, with the arms that it played there."""
+    for opening in history.citing(adapter.id, Opening):
+        if opening.role == "sealed":
+            arms = [arm.name for arm in opening.arms if arm.model == adapter.id]
+            yield from ((report, arms) for report in history.citing(opening.id, Report))
+
+
 def comparisons(
     report: Report, pairs: Sequence[tuple[str, str, Measure]]
 ) -> Iterator[tuple[str, str, Measure, Paired]]:

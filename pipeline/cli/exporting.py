@@ -94,7 +94,7 @@ FORMATS = {
 def export(context: click.Context, /, folder: Path, name: str, out: Path, **options: Any) -> None:
     """Write a ledger, or part of it, as one file."""
     from counterfoil.ledger import Ledger
-    from counterfoil.ledger.bundle.writing import export_path
+    from counterfoil.ledger.exports import export_path
 
     chosen = FORMATS[name]
     for option in options.keys() - chosen.options:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from counterfoil.ledger import Ledger, Record
-from counterfoil.ledger.bundle.writing import export_path
+from counterfoil.ledger.exports import export_path
 from counterfoil.ledger.files import replacing, require_replaceable
 
 _SIGNATURES = (
