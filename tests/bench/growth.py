@@ -13,6 +13,7 @@ from random import Random
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
+from bench.planning import long_plan
 from bench.race import timed
 from click.testing import CliRunner
 from tabulate import tabulate
@@ -155,7 +156,7 @@ def planning(scale, scratch, clock):
 
 def one_problem(scale, scratch, clock):
     """a plan of 1,000 steps; a problem of 20 blocks"""
-    plan = "(pick-up a)\n(put-down a)\n" * int(500 * scale)
+    plan = long_plan(int(1000 * scale))
     clock("validate", pddl.validate, pddl.BLOCKSWORLD, THREE_BLOCKS, plan)
     clock("canonicalize", pddl.canonicalize, pddl.BLOCKSWORLD, THREE_BLOCKS, plan)
     names = [f"b{n}" for n in range(int(20 * scale))]

@@ -23,7 +23,7 @@ from support.shared import DATA, shared_rows
 FILES = ("domain", "problem", "plan")
 SEED = 4104
 VERDICTS = "val_verdicts.jsonl.gz"
-_copies = count()
+_numbers = count()
 
 
 def _children_time():
@@ -44,7 +44,7 @@ def _val(rows, folder):
 
 def _ours(rows, *, each_domain_new=False):
     """A new comment makes the domain one that no earlier round has parsed or compiled."""
-    copies = _copies if each_domain_new else [next(_copies)] * len(rows)
+    copies = _numbers if each_domain_new else [next(_numbers)] * len(rows)
     calls = [(f"{row['domain']}\n; {n}", row["problem"], row["plan"]) for row, n in zip(rows, copies, strict=False)]
     started = process_time()
     verdicts = [validate(*call) for call in calls]
@@ -82,11 +82,16 @@ def _shared_domains(folder):
         yield name, len(rows), 1000 * val / len(rows), 1000 * ours / len(rows), val / ours, val / new_domain
 
 
+def long_plan(steps):
+    """Time stamps make every line a new one, so none is remembered from before."""
+    return "".join(f"{next(_numbers)}: ({('pick-up', 'put-down')[step % 2]} a)\n" for step in range(steps))
+
+
 def _per_step(function, steps):
-    plan, calls, started = "(pick-up a)\n(put-down a)\n" * (steps // 2), 30_000 // steps, process_time()
-    for _ in range(calls):
+    plans, started = [long_plan(steps) for _ in range(30_000 // steps)], process_time()
+    for plan in plans:
         function(BLOCKSWORLD, THREE_BLOCKS, plan)
-    return 1e6 * (process_time() - started) / calls / steps
+    return 1e6 * (process_time() - started) / len(plans) / steps
 
 
 def main():
