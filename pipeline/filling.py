@@ -133,6 +133,12 @@ class _Progress:
                 self._passed.add(slot.accepted)
         return (slot for slot in self._needed() if job.sample and not slot.closed)
 
+    def wave_size(self, session: Session) -> int:
+        """Each pass that is still missing takes an attempt, so that many are never sent in vain."""
+        passes = self._passed | {slot.accepted for slot in self._ahead.values() if slot.accepted}
+        certain = self.job.keep - len(passes) if self.job.keep else self.job.attempts
+        return max(session.width if self.job.keep else 1, min(certain, session.capacity))
+
     def _needed(self) -> Iterator[Slot]:
         return needed(self._ahead, range(self._start, self.job.attempts), self.job.keep, self._passed)
 
@@ -178,7 +184,7 @@ class _Run:
             return False
         # The model loads only now, so a finished study is read back without it.
         self.session = self.session or self.stack.enter_context(self.study.roster.open(job.series.model))
-        more = list(islice(open_slots, (self.session.width if job.keep else self.session.capacity) - 1))
+        more = list(islice(open_slots, progress.wave_size(self.session) - 1))
         wave += more[: self.budget.reserve(len(more), job.series.sampling.max_tokens)]
         prompt = _prompt(self.study, job)
         requests = {Request(prompt, job.series.sampling, job.series.seed(slot.attempt)): slot for slot in wave}

@@ -246,3 +246,12 @@ def test_serving_gives_an_output_only_with_an_accepting_receipt(ledger):
     ledger.revoke(adapter, "withdrawn")
     with study.serve(adapter) as server, pytest.raises(RuleViolation, match="withdrawn"):
         server.propose(rows[0])
+
+
+@pytest.mark.parametrize(("keep", "waves"), [(1, [1]), (3, [3, 2, 2, 1]), (20, [8])])
+def test_attempts_that_are_sure_to_be_needed_are_sent_together(ledger, keep, waves):
+    sampler, sent = ScriptedSampler(lambda name, taught, a, b, request: str(a + b)), []
+    submit = sampler.submit
+    sampler.submit = lambda requests: sent.append(len(requests)) or submit(requests)
+    scripted_study(ledger, harvest=sums(0, 1), attempts=8, keep=keep, sampler=sampler).harvest()
+    assert sent == waves
