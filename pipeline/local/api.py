@@ -26,8 +26,6 @@ def _prepare_torch() -> None:
     # OpenMP reads this when torch is imported. Threads that spin starve each other on a busy machine.
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "2000")
-    # Huge pages for large tensors, which otherwise cost a page fault every 4 KiB each time that one is made.
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 
 def _release_memory() -> None:

@@ -10,7 +10,8 @@ from torch import Tensor
 # That was measured in float32 on AVX2 alone, so other kernels are left to themselves.
 _REPACKS = torch.backends.mkl.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX2"
 _FORWARD_TOKENS, _BACKWARD_TOKENS = range(2, 161), range(32, 161)
-_TILE = 4
+TILE = 4
+"""Tokens are padded to a multiple of this, which a caller can do once for all layers."""
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -21,7 +22,7 @@ def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     if not (_REPACKS and tokens in few and weight.is_cpu and weight.dtype == torch.float32):
         return torch.nn.functional.linear(inputs, weight, bias)
     rows = inputs.view(tokens, -1)
-    if spare := -tokens % _TILE:
+    if spare := -tokens % TILE:
         rows = torch.nn.functional.pad(rows, (0, 0, 0, spare))
     output = inputs.new_empty(*inputs.shape[:-1], len(weight))
     # torch copies a transposed matrix on one thread, but a batch of them on all.

@@ -19,6 +19,7 @@ from counterfoil.pipeline.checkpoints import Checkpoint
 from counterfoil.pipeline.local import loading
 from counterfoil.pipeline.local.curriculum import Target
 from counterfoil.pipeline.local.lora import WINDOW_SHIFT, Routing, StackedLinear
+from counterfoil.pipeline.local.products import TILE
 
 
 class Row(NamedTuple):
@@ -43,6 +44,7 @@ class Stack:
         adapted = [layer for layer in self.model.modules() if isinstance(layer, LoraLayer)]
         ours = [layer for layer in adapted if isinstance(layer, Linear) and layer.base_layer in regular]
         self.batches_rows = independent and len(ours) == len(adapted)
+        self._pads = self.batches_rows and getattr(model.config, "max_position_embeddings", 0) % TILE == 0
         self.seeds = list(seeds if self.batches_rows else seeds[:1])
         streams = [torch.Generator().manual_seed(seed) for seed in self.seeds]
         self._layers = [StackedLinear(layer, place, streams, recipe.dropout) for place, layer in enumerate(ours)]
@@ -61,6 +63,7 @@ class Stack:
     def losses(self, rows: Sequence[Row]) -> Tensor:
         """Each row's loss, summed over its completion."""
         device, width = self.model.device, max(row.target.read for row in rows)
+        width += -width % TILE if self._pads else 0
         # Padding comes last, where a causal model's real tokens cannot see it.
         tokens = [[*row.target.prompt, *row.target.completion[:-1], *[0] * (width - row.target.read)] for row in rows]
         counts = [len(row.target.completion) for row in rows]
@@ -70,7 +73,9 @@ class Stack:
             for column in range(len(row.target.prompt) - 1, row.target.read)
         ]
         supervised = torch.tensor(places, device=device)
-        routing = self._routing = Routing(torch.tensor([row.lane for row in rows], device=device), self._noise(rows))
+        routing = self._routing = Routing(
+            torch.tensor([row.lane for row in rows], device=device), self._noise(rows, width)
+        )
 
         def only_supervised(_: Any, inputs: tuple[Tensor, ...]) -> Tensor:
             return inputs[0].flatten(0, 1).index_select(0, supervised)[None]
@@ -84,14 +89,14 @@ class Stack:
         losses.register_hook(lambda _: setattr(self, "_routing", routing))
         return losses
 
-    def _noise(self, rows: Sequence[Row]) -> Tensor | None:
+    def _noise(self, rows: Sequence[Row], width: int) -> Tensor | None:
         if not (self._dropout and self._layers):
             return None
         device, widest = self.model.device, max(layer.base.in_features for layer in self._layers)
-        sizes = [row.target.read * widest + len(self._layers) * WINDOW_SHIFT for row in rows]
-        noise = torch.zeros(len(rows), max(sizes), dtype=self.model.dtype, device=device)
-        for into, row, size in zip(noise, rows, sizes, strict=True):
-            stream = torch.Generator(device).manual_seed(row.noise)
+        shifts = len(self._layers) * WINDOW_SHIFT
+        noise = torch.zeros(len(rows), width * widest + shifts, dtype=self.model.dtype, device=device)
+        for into, row in zip(noise, rows, strict=True):
+            stream, size = torch.Generator(device).manual_seed(row.noise), row.target.read * widest + shifts
             into[:size] = torch.rand(size, generator=stream, device=device) >= self._dropout
         return noise
 

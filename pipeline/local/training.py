@@ -25,7 +25,7 @@ _ACTIVATION_BYTES = 200
 """A generous count of what a backward pass keeps, per token, layer and hidden unit."""
 _LORA_BYTES = 16
 """Per parameter: itself, its gradient and AdamW's two moments."""
-_PASS_TOKENS = {"cpu": 768, "cuda": 16_384}
+_PASS_TOKENS = {"cpu": 384, "cuda": 16_384}
 """Past this, a larger batch is no faster per token."""
 _PADDING = {"cpu": 0.15, "cuda": 0.5}
 """The share of its width by which a row may fall short, before a pass of its own is cheaper."""

@@ -110,7 +110,7 @@ def test_dropout_drops_its_share_of_each_layers_inputs_and_keeps_the_mean(tiny):
     for layer in (attention.q_proj, attention.k_proj):
         layer.register_forward_hook(note)
     for noise in (1, 2):
-        stack.losses([Row(0, Target(list(range(250)), [1], 1), noise)])
+        stack.losses([Row(0, Target(list(range(252)), [1], 1), noise)])
     masks = torch.stack(factors).flatten(1) > 0.5
     assert torch.stack(factors).mean().item() == pytest.approx(1, abs=0.02)
     assert masks.float().mean(1).tolist() == pytest.approx([0.75] * 4, abs=0.03)
