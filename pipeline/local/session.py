@@ -36,7 +36,7 @@ class LocalSession:
             self._decoder = TreeDecoder(
                 packed,
                 capacity=self.capacity,
-                step_tokens=2048 if on_gpu else 512,
+                step_tokens=2048 if on_gpu else 1024,
                 kept_logits=max(1, logits_budget // row_bytes),
             )
         else:
