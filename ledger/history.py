@@ -17,7 +17,7 @@ R = TypeVar("R", bound=Record)
 T = TypeVar("T")
 _PREFIX = re.compile(r"[0-9a-f]{4,63}")
 _TEXT_ROOM, _TEXT_OVERHEAD = 2**24, 200  # in characters
-_DERIVED, _ABSENT = 64, object()
+_DERIVED, _ABSENT = 16, object()
 
 
 class Cache:
@@ -35,8 +35,8 @@ class Cache:
         self.texts: dict[str, tuple[int, str]] = {}
         """By id: the row's number, and the text."""
         self._text_room = _TEXT_ROOM
-        self.derived: dict[Hashable, Any] = {}
-        """The least recently used comes first."""
+        self.derived: dict[Hashable, dict[Hashable, Any]] = {}
+        """By the first part of their keys, so that one sort cannot crowd out another. Stalest first."""
 
     def emptied(self) -> "Cache":
         return Cache(self.withheld, self.limit, self.excerpt)
@@ -219,9 +219,9 @@ class History:
         answer: T = known[2]
         return answer
 
-    def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Remember a value that `key` determines: ids, and the size if later records could change it."""
-        derived = self.cache.derived
+    def memo(self, key: tuple[Hashable, ...], compute: Callable[[], T]) -> T:
+        """Remember a value that `key` determines: a name, then ids, and positions if later records matter."""
+        derived = self.cache.derived.setdefault(key[0], {})
         value: T = derived.pop(key, _ABSENT)
         if value is _ABSENT:
             value = compute()

@@ -17,7 +17,6 @@ from counterfoil.ledger.records import (
     HarvestCounts,
     Protocol,
     Receipt,
-    Record,
     Revocation,
     TargetSet,
 )
@@ -26,7 +25,6 @@ from counterfoil.ledger.slots import Series, Slot, needed, slots
 
 Pick = tuple[str, str, str | None]
 """An admission's candidate, use and choice."""
-_INPUTS: tuple[type[Record], ...] = (Candidate, Receipt, Choice, Revocation)
 
 
 class Pool(NamedTuple):
@@ -115,16 +113,20 @@ def picks(history: History, protocol: Protocol, selector: Selector, pool: Pool) 
         yield admission_of(history, protocol, selector.name, options[choice.picked or 0], "control", choice.id)
 
 
+def _inputs(history: History) -> tuple[int | None, ...]:
+    """The last record of each kind that can change a selection. Admitting it changes nothing."""
+    return history.latest(Candidate), history.latest(Receipt), history.latest(Choice), history.latest(Revocation)
+
+
 def picks_on(history: History, protocol: Protocol, selector: Selector, case: Case) -> dict[Pick, None]:
-    """All that the selector takes from a case. Admissions do not change that, so a run of them reads it once."""
+    """All that the selector takes from a case, in order."""
 
     def read() -> dict[Pick, None]:
         found = pools(history, protocol, selector, case)
         taken = (pick for pool in found for pick in picks(history, protocol, selector, pool))
         return dict.fromkeys((pick.candidate, pick.use, pick.choice) for pick in taken)
 
-    inputs = (history.latest(kind) for kind in _INPUTS)
-    return history.memo(("picks", protocol.id, selector.name, case.id, *inputs), read)
+    return history.memo(("picks", protocol.id, selector.name, case.id, _inputs(history)), read)
 
 
 def _surviving(history: History, chosen: list[Admission]) -> list[Admission]:
@@ -182,4 +184,4 @@ def seal(history: History, protocol: Protocol, selector: Selector) -> tuple[Targ
         )
         return targets, admissions
 
-    return history.memo(("seal", protocol.id, selector.name, history.size), compute)
+    return history.memo(("seal", protocol.id, selector.name, _inputs(history)), compute)

@@ -14,6 +14,7 @@ from counterfoil.ledger import (
     Contract,
     DamagedLedger,
     Ledger,
+    Protocol,
     Receipt,
     RuleViolation,
     UnknownRecord,
@@ -24,6 +25,7 @@ from counterfoil.ledger.canonical import digest, encode, text_id
 from counterfoil.ledger.cases import make_case
 from counterfoil.ledger.history import Cache, History
 from counterfoil.ledger.rules import violations
+from counterfoil.ledger.selection import seal
 from counterfoil.ledger.store.disk import LmdbStore
 from counterfoil.ledger.store.memory import MemoryStore
 from counterfoil.ledger.writer import Writer
@@ -111,6 +113,17 @@ def test_the_selection_is_read_again_after_a_new_receipt():
     ledger.append(admission)
 
 
+def test_a_harvest_is_sealed_again_after_each_kind_of_record_that_bears_on_it():
+    protocol, ledger = first(Protocol), forged(before(first(Candidate)))
+    for record in LOG[len(ledger) :]:
+        ledger._put([record], [])
+        if record.kind != "admission":
+            with ledger.history() as history:
+                unremembered = History(history.snapshot, Cache())
+                selector = next(one for one in protocol.selectors if one.method == "model")
+                assert seal(history, protocol, selector) == seal(unremembered, protocol, selector)
+
+
 def test_a_record_with_a_list_that_changes_later_is_not_given_a_stale_id():
     case = replace(CASE, fingerprints=list(CASE.fingerprints))
     in_memory().append(case, texts=TEXTS)
@@ -122,10 +135,10 @@ def test_a_value_in_use_outlasts_those_that_pass_through():
     computed = []
     with in_memory().history() as history:
         for passing in range(1000):
-            history.memo("in use", lambda: computed.append(1))
-            history.memo(passing, list)
+            history.memo(("members", "in use"), lambda: computed.append(1))
+            history.memo(("members", passing), list)
         assert len(computed) == 1
-        assert len(history.cache.derived) < 100
+        assert len(history.cache.derived["members"]) < 100
 
 
 @settings(max_examples=200)
