@@ -107,5 +107,5 @@ def fingerprints_of(history: History, partition: str | None) -> dict[str, str]:
 def lookalikes(history: History, *cases: Case) -> list[Case]:
     """Every case on record that shares a fingerprint with one of these, themselves included."""
     own = {value for case in cases for value in case.fingerprints}
-    filed = {position for value in own for position in history.filed(keys.fingerprint(value))}
+    filed = history.gather(map(keys.fingerprint, own))
     return [other for other in history.load(Case, sorted(filed)) if own.intersection(other.fingerprints)]

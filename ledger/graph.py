@@ -1,5 +1,6 @@
 """Walking derives-from citations: backwards for ancestry, forwards for taint."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 
@@ -9,11 +10,18 @@ from counterfoil.ledger.citations import citations, marks
 from counterfoil.ledger.history import History
 from counterfoil.ledger.records import KINDS, Admission, Candidate, Case, Receipt, Record, Revocation
 
+_ORDER = list(KINDS)
+
 
 @cache
-def _heirs(kind: str) -> list[str]:
+def _heir_kinds(kind: str) -> list[str]:
     """The kinds that can derive from this one."""
     return [name for name, cls in KINDS.items() if any(m.derives and kind in m.kinds for m in marks(cls))]
+
+
+def heirs(history: History, positions: Iterable[int], kind: str) -> set[int]:
+    """The positions of the records of one kind that derive directly from any of these."""
+    return history.gather([keys.edge(position, kind, True) for position in positions])
 
 
 def parents(record: Record) -> list[str]:
@@ -48,7 +56,7 @@ def _answer(history: History, record: Record) -> set[tuple[str, str]]:
 
 def _twins(history: History, record: Record) -> list[Admission]:
     """The other admissions of the same answer to the same prompt, under any selector or protocol."""
-    if not isinstance(record, Admission | Candidate):
+    if not isinstance(record, (Admission, Candidate)):
         return []
     answer, cases = _answer(history, record), lookalikes(history, history.get(Case, record.case))
     admitted = (one for case in cases for one in history.citing(case.id, Admission) if one != record)
@@ -59,14 +67,16 @@ def descendants(history: History, records: Iterable[Record]) -> dict[int, str]:
     """The position and kind of everything that derives from any of `records`, or that admits the same answer."""
     records = list(records)
     found = {history.position(twin.id): twin.kind for record in records for twin in _twins(history, record)}
-    pending = [*found.items(), *((history.position(record.id), record.kind) for record in records)]
+    pending: dict[str, set[int]] = defaultdict(set)
+    for position, kind in [*found.items(), *((history.position(record.id), record.kind) for record in records)]:
+        pending[kind].add(position)
     while pending:
-        position, kind = pending.pop()
-        for heir in _heirs(kind):
-            for child in history.filed(keys.edge(position, heir, derives=True)):
-                if child not in found:
-                    found[child] = heir
-                    pending.append((child, heir))
+        kind = min(pending, key=_ORDER.index)  # most records derive from earlier kinds, so each kind comes up once
+        positions = pending.pop(kind)
+        for heir in _heir_kinds(kind):
+            if children := heirs(history, positions, heir).difference(found):
+                found.update(dict.fromkeys(children, heir))
+                pending[heir] |= children
     return found
 
 

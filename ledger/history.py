@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
@@ -152,6 +152,10 @@ class History:
         if positions and positions[-1] >= self.size:
             return positions[: bisect_left(positions, self.size)]
         return positions
+
+    def gather(self, filed: Iterable[bytes]) -> set[int]:
+        """The positions under any of several keys."""
+        return {position for position in self.snapshot.gather(list(filed)) if position < self.size}
 
     def latest(self, kind: type[Record]) -> int | None:
         """The position of the last record of one kind."""

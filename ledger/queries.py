@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_args, overload
 from counterfoil.ledger import keys
 from counterfoil.ledger.errors import InvalidInput, UnknownRecord
 from counterfoil.ledger.extras import require
+from counterfoil.ledger.graph import heirs
 from counterfoil.ledger.history import History
 from counterfoil.ledger.origins import origin_of
 from counterfoil.ledger.records import (
@@ -111,10 +112,6 @@ def _models(history: History, given: object) -> list[int]:
         raise UnknownRecord(f"{error}, and the models' names are {[model.name for model in models[:20]]}") from None
 
 
-def _heirs(history: History, positions: Iterable[int], kind: str) -> set[int]:
-    return {heir for position in positions for heir in history.filed(keys.edge(position, kind, derives=True))}
-
-
 def _narrowed(history: History, kind: str, filters: Filters) -> list[int]:
     narrowings = []
     if filters.case is not None or filters.stratum is not None:
@@ -123,12 +120,12 @@ def _narrowed(history: History, kind: str, filters: Filters) -> list[int]:
         if filters.stratum is not None:
             read = zip(cases, history.load(Case, cases), strict=True)
             cases = [position for position, one in read if one.stratum == filters.stratum]
-        narrowings.append(set(cases) if kind == "case" else _heirs(history, cases, kind))
+        narrowings.append(set(cases) if kind == "case" else heirs(history, cases, kind))
     if filters.model is not None:
         models = set(_models(history, filters.model))
         if between := {"receipt": "candidate", "admission": "candidate", "report": "opening"}.get(kind):
-            models = _heirs(history, models, between)
-        narrowings.append(_heirs(history, models, kind))
+            models = heirs(history, models, between)
+        narrowings.append(heirs(history, models, kind))
     return sorted(set.intersection(*narrowings)) if narrowings else history.filed(keys.kind(kind))
 
 

@@ -22,6 +22,9 @@ class Snapshot(Protocol):
     def lookup(self, key: bytes) -> list[int]:
         """The numbers filed under `key`, rising."""
 
+    def gather(self, keys: Iterable[bytes]) -> set[int]:
+        """The numbers filed under any of these keys."""
+
     def last(self, key: bytes, below: int) -> int | None:
         """The highest number under `key` that is less than `below`, found without reading the rest."""
 

@@ -32,6 +32,9 @@ class MemorySnapshot:
     def lookup(self, key: bytes) -> list[int]:
         return [number for number, commit in self._pairs.get(key, ()) if commit <= self._commit]
 
+    def gather(self, keys: Iterable[bytes]) -> set[int]:
+        return {number for key in keys for number in self.lookup(key)}
+
     def last(self, key: bytes, below: int) -> int | None:
         filed = self._pairs.get(key, ())
         for place in range(bisect_left(filed, (below,)) - 1, -1, -1):

@@ -57,6 +57,11 @@ class _View:
         filings = map(_unfile, cursor.iternext_dup())
         return list({number: None for number, commit in filings if commit <= latest})
 
+    def gather(self, keys: Iterable[bytes]) -> set[int]:
+        cursor, latest = self._index, self._commit
+        filings = (_unfile(filing) for _ in filter(cursor.set_key, keys) for filing in cursor.iternext_dup())
+        return {number for number, commit in filings if commit <= latest}
+
     def last(self, key: bytes, below: int) -> int | None:
         cursor = self._index
         if not cursor.set_key(key):
@@ -163,6 +168,7 @@ class LmdbSnapshot(_View):
 
     get = _locked(_View.get)
     lookup = _locked(_View.lookup)
+    gather = _locked(_View.gather)
     last = _locked(_View.last)
     has = _locked(_View.has)
     most_pairs = _locked(_View.most_pairs)

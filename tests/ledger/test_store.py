@@ -38,6 +38,7 @@ def assert_shows(view, rows, pairs):
             assert view.last(key, below) == max((n for n in numbers if n < below), default=None)
     for number in range(6):
         assert view.has(KEYS[:2], number) == ({(key, number) for key in KEYS[:2]} <= pairs)
+    assert view.gather([*KEYS[:3], b"absent"]) == {number for key, number in pairs if key in KEYS[:3]}
     assert view.most_pairs() >= len(pairs)
     for prefix in (b"", b"aa", b"\xff\xff", *KEYS):
         assert list(view.index(prefix)) == sorted(pair for pair in pairs if pair[0].startswith(prefix))
