@@ -14,7 +14,7 @@ from counterfoil.ledger import (
     Ledger,
     ProofError,
     Revocation,
-    audit,
+    auditor,
     keys,
     merkle,
 )
@@ -227,7 +227,7 @@ def test_another_finding_does_not_hide_a_surplus_in_the_index(ledger, store, key
 
 
 def test_a_rule_that_crashes_is_a_finding(ledger, monkeypatch):
-    monkeypatch.setattr(audit, "violations", lambda history, record: 1 / 0)
+    monkeypatch.setattr(auditor, "violations", lambda history, record: 1 / 0)
     assert checks(ledger.audit()) == ["storage"] * 7
 
 
