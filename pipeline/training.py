@@ -78,11 +78,11 @@ def train_all(study: Frozen, trainer: Trainer, targets: TargetSet, runs: Sequenc
 def _train_on_same_examples(
     study: Frozen, trainer: Trainer, targets: TargetSet, runs: Sequence[tuple[Recipe, int]]
 ) -> list[Adapter]:
+    _allowed(study, targets, *runs[0])
     with study.ledger.history() as history:
         fresh = [run for run in runs if not trained_before(history, targets, *run)]
     if not (len(fresh) > 1 and hasattr(trainer, "ahead")):
         return [_train(study, trainer, targets, *run) for run in runs]
-    _allowed(study, targets, *fresh[0])
     with study.ledger.history() as history:
         examples = examples_of(history, targets, fresh[0][0])
     name = study.roster.name_of(study.ledger.get(Model, study.protocol.recipient))
