@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 SERVERS ?= $(HOME)/.cache/counterfoil/servers
 PACKAGES := $(addprefix -p counterfoil.,stats ledger verifiers pipeline)
 
-.PHONY: demo test test-go test-install test-interop test-long test-servers lint
+.PHONY: bench bench-growth bench-scale demo test test-go test-install test-interop test-long test-servers lint
 
 demo: .venv/installed
 	$(BIN)/counterfoil demo runs/demo
@@ -35,15 +35,25 @@ test-servers: .venv/installed
 	tests/servers/install.sh $(SERVERS)
 	SERVERS=$(SERVERS) $(BIN)/pytest -q -s tests/servers/test_*.py
 
+bench: .venv/bench/installed
+	PYTHONPATH=tests .venv/bench/bin/python -m bench $(ROWS)
+
+bench-growth bench-scale: bench-%: .venv/installed
+	PYTHONPATH=tests $(BIN)/python -m bench.$*
+
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-# Inspect and reasoning-gym need older libraries than constraints.txt pins, so they get a layer over the main venv.
+# Some peers need older libraries than constraints.txt pins, so they get a layer over the main venv.
 SITE := -c "import sysconfig; print(sysconfig.get_path('purelib'))"
-.venv/interop/installed: .venv/installed tests/interop/requirements.txt
-	$(PYTHON) -m venv --without-pip .venv/interop
-	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" > "$$(.venv/interop/bin/python $(SITE))/base.pth"
-	.venv/interop/bin/python -m pip install --quiet --no-compile --requirement tests/interop/requirements.txt
+.venv/%/installed: .venv/installed tests/%/requirements.txt
+	$(PYTHON) -m venv --without-pip $(@D)
+	echo "import site; site.addsitedir('$$($(BIN)/python $(SITE))')" > "$$($(@D)/bin/python $(SITE))/base.pth"
+	$(@D)/bin/python -m pip install --quiet --no-compile --requirement tests/$*/requirements.txt
+	$(if $(BARE),$(@D)/bin/python -m pip install --quiet --no-compile --no-deps $(BARE))
 	touch $@
+
+# evalplus asks for several model providers' clients, which its test harness never imports.
+.venv/bench/installed: BARE := evalplus==0.3.1
