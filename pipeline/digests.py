@@ -1,9 +1,8 @@
-"""Digests of files, and what was learnt from a large one, kept in the user's cache folder while it is unchanged."""
+"""Digests of files. A large file's is kept in the user's cache folder for as long as the file cannot have changed."""
 
 import os
 import re
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -38,20 +37,15 @@ def _stamp(path: Path) -> tuple[int, str]:
 
 
 def remembered_digest(path: Path) -> str:
-    return remembered(path, "digests", file_digest)
-
-
-def remembered(path: Path, topic: str, find: Callable[[Path], str]) -> str:
-    """The hash that `find` gives after reading the whole file, or that it gave when the file was as it is now."""
     started, stamp = time.time_ns(), _stamp(path)
-    note = user_cache_path("counterfoil") / topic / text_id(f"{path.resolve()} {stamp}")
+    note = user_cache_path("counterfoil") / "digests" / text_id(f"{path.resolve()} {stamp}")
     with suppress(OSError, ValueError):
         if re.fullmatch("[0-9a-f]{64}", known := note.read_text("ascii")):
             return known
     # Writing through a memory map changes the file's times only when the page had been saved since its last write.
     with suppress(OSError):
         flush(path)
-    found = find(path)
+    found = file_digest(path)
     # A file written within one tick of the file system's clock could change again and keep its stamp.
     if started - stamp[0] > _CLOCK_TICK_NS and _stamp(path) == stamp:
         with suppress(OSError):

@@ -15,28 +15,10 @@ import click
 if TYPE_CHECKING:
     from counterfoil.ledger import Ledger
 
-_QUICK_TO_CHECK = 16 * 2**20
 PATH = click.Path(path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 ledger_argument = click.argument("folder", metavar="DIR", type=PATH)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead.")
-
-
-def _check_once(ledger: Ledger) -> None:
-    """Looking at a large ledger need not walk all its pages again if it has not changed. Writing and auditing do."""
-    from counterfoil.ledger.store.folder import DATA
-
-    def check(_: Path) -> str:
-        ledger.check_storage()
-        return ledger.head
-
-    data = ledger.path / DATA
-    if data.is_file() and data.stat().st_size > _QUICK_TO_CHECK:
-        from counterfoil.pipeline.digests import remembered
-
-        remembered(data, "intact", check)
-    else:
-        ledger.check_storage()
 
 
 @contextmanager
@@ -45,10 +27,7 @@ def open_intact(folder: Path, mode: Literal["read", "write", "create"] = "read")
     from counterfoil.ledger import Ledger
 
     with Ledger(folder, readonly=mode != "create") as ledger:
-        if mode == "read":
-            _check_once(ledger)
-        else:
-            ledger.check_storage()
+        ledger.check_storage()
         if mode == "write" and not ledger.manifest:
             with Ledger(folder) as writer:
                 yield writer

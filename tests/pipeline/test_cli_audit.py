@@ -230,21 +230,3 @@ def test_no_command_dies_on_a_damaged_data_file(adapter):
         assert in_child(lambda: [run(command)[0] for command in commands]) == [1] * 12
         assert Path("run/data.mdb").read_bytes() == data
         assert not audit("run")["ok"]
-
-
-def test_reading_a_large_ledger_checks_its_pages_again_only_once_it_has_changed(monkeypatch, tmp_path):
-    checks, check = [], Ledger.check_storage
-    monkeypatch.setattr(Ledger, "check_storage", lambda ledger: checks.append(1) or check(ledger))
-    monkeypatch.setattr("counterfoil.pipeline.cli.common._QUICK_TO_CHECK", 0)
-    monkeypatch.setattr("counterfoil.pipeline.digests._CLOCK_TICK_NS", 0)
-    monkeypatch.setattr("counterfoil.pipeline.digests.user_cache_path", lambda _: tmp_path / "cache")
-    assert run("report run") == run("report run")
-    assert len(checks) == 1
-    with open("run/data.mdb", "r+b") as data:
-        data.seek(-2 * 4096, 2)
-        data.write(bytes(4096))
-    run("report run")
-    assert len(checks) == 2
-    checks.clear()
-    sign()
-    assert checks
