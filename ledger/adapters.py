@@ -1,18 +1,38 @@
 """Adapter folders on disk, and whether they hold the files that were trained."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from blake3 import blake3
 
+from counterfoil.ledger.canonical import text_id
 from counterfoil.ledger.files import flush
 from counterfoil.ledger.records import Adapter, File
+from counterfoil.ledger.settings import Recipe
+from counterfoil.ledger.store.folder import SHELF
 
 MODEL_CARD = "README.md"
 
 
+def planned(base: str, targets: str, recipe: Recipe, seed: int) -> Adapter:
+    """An adapter that has no files yet, for asking the rules whether it may be trained."""
+    blank = File("planned", text_id(""), text_id(""))
+    return Adapter(base=base, targets=targets, recipe=recipe, seed=seed, steps=1, files=(blank,))
+
+
 def adapter_folder(ledger_path: Path, adapter: Adapter) -> Path:
-    return ledger_path / "adapters" / adapter.id[:16]
+    return ledger_path / SHELF / adapter.id[:16]
+
+
+@contextmanager
+def drafting(ledger_path: Path) -> Iterator[Path]:
+    """Where to make an adapter's folder so that `shelve` can rename it. What is not shelved is removed."""
+    (ledger_path / SHELF).mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".draft-", dir=ledger_path / SHELF) as scratch:
+        yield Path(scratch, "adapter")
 
 
 def shelve(ledger_path: Path, adapter: Adapter, written: Path) -> None:

@@ -169,7 +169,7 @@ class Auditor:
             cause = ("bytes", "its bytes have changed") if edited else ("chain", "it is out of its place")
             self.findings.append(Finding(*cause, position, record_id))
         self.tree.add(bytes.fromhex(record_id))
-        if self.signed and self.tree.frontier.size == self.signed.size:
+        if self.signed and self.records + 1 == self.signed.size:
             self.signed_root = self.tree.frontier.root()
 
     def _record(self, position: int, record: Record) -> Iterable[tuple[str, str]]:

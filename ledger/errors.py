@@ -34,3 +34,8 @@ class RuleViolation(CounterfoilError):
     def __init__(self, message: str, rules: tuple[str, ...] = ()) -> None:
         super().__init__(message)
         self.rules = rules
+
+
+def invalid(subject: str, error: Exception) -> InvalidInput:
+    """msgspec's complaint about a value, with its path written as the user would write it."""
+    return InvalidInput(f"{subject}: {str(error).replace('`$.', '`')}")

@@ -39,6 +39,8 @@ else:
     __all__ = sorted(_MODULES)
 
     def __getattr__(name: str) -> object:
+        if name == "local":
+            return import_module(f"{__name__}.local")
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

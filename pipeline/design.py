@@ -21,6 +21,7 @@ from counterfoil.ledger import (
     Training,
 )
 from counterfoil.ledger.canonical import Count, Part, Positive, Settings, Share
+from counterfoil.ledger.errors import invalid
 from counterfoil.ledger.settings import Attempts, Measure, Name, Origin, Realizations, Release
 from counterfoil.pipeline.roster import ORACLE
 
@@ -49,7 +50,7 @@ def _greedy(sampling: Sampling) -> Sampling:
 
 
 def setting_error(error: Exception) -> InvalidInput:
-    return InvalidInput(f"a setting is wrong: {str(error).replace('`$.', '`')}")
+    return invalid("a setting is wrong", error)
 
 
 def amended(base: P, changes: Mapping[str, Any]) -> P:

@@ -131,6 +131,12 @@ class _Progress:
             self._start += 1
             if job.keep and slot.accepted:
                 self._passed.add(slot.accepted)
+        upcoming = next(self._needed(), None)
+        now = on_record(study, job, [upcoming.attempt]) if self.wave and upcoming else {}
+        if any(slot != upcoming for slot in now.values()):
+            # Another process has gone on with this job.
+            self.wave = None
+            return self.unsampled(study)
         return (slot for slot in self._needed() if job.sample and not slot.closed)
 
     def wave_size(self, session: Session) -> int:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import groupby
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from msgspec.structs import replace
 
@@ -20,7 +20,7 @@ from counterfoil.ledger import (
     TargetSet,
     records,
 )
-from counterfoil.ledger.adapters import describe_files, shelve
+from counterfoil.ledger.adapters import describe_files, drafting, planned, shelve
 from counterfoil.ledger.canonical import text_id
 from counterfoil.ledger.cases import as_text
 from counterfoil.ledger.history import History
@@ -30,7 +30,7 @@ from counterfoil.ledger.views.card import write_cards
 from counterfoil.pipeline.frozen import Frozen
 from counterfoil.pipeline.objective import Admitted, examples_for
 from counterfoil.pipeline.sampler import release
-from counterfoil.pipeline.trainer import Example, Trainer
+from counterfoil.pipeline.trainer import Example, Trained, Trainer
 
 _CHECKPOINT_FILE = re.compile(r"step-(?P<step>[1-9][0-9]*)\.(?P<name>.+)")
 
@@ -61,16 +61,8 @@ def trained_before(history: History, targets: TargetSet, recipe: Recipe, seed: i
     return next((one for one in reversed(made) if not one.imported), None)
 
 
-def _allowed(study: Frozen, targets: TargetSet, recipe: Recipe, seed: int) -> Adapter:
-    """The adapter to come, if the rules would let it be recorded."""
-    base, blank = study.protocol.recipient, records.File("planned", text_id(""), text_id(""))
-    planned = Adapter(base=base, targets=targets.id, recipe=recipe, seed=seed, steps=1, files=(blank,))
-    study.ledger.check(planned)
-    return planned
-
-
 def train_all(study: Frozen, trainer: Trainer, targets: TargetSet, runs: Sequence[tuple[Recipe, int]]) -> list[Adapter]:
-    """Adapters are recorded in the order of `runs`, even by a trainer that can start them all `ahead`."""
+    """Each run's final adapter. They are recorded in order, even by a trainer that can start them all `ahead`."""
     groups = groupby(runs, lambda run: (run[0].share, run[0].objective))
     return [adapter for _, alike in groups for adapter in _train_on_same_examples(study, trainer, targets, [*alike])]
 
@@ -78,17 +70,43 @@ def train_all(study: Frozen, trainer: Trainer, targets: TargetSet, runs: Sequenc
 def _train_on_same_examples(
     study: Frozen, trainer: Trainer, targets: TargetSet, runs: Sequence[tuple[Recipe, int]]
 ) -> list[Adapter]:
-    _allowed(study, targets, *runs[0])
+    plans = {run: planned(study.protocol.recipient, targets.id, *run) for run in runs}
+    for plan in plans.values():
+        study.ledger.check(plan)
+    made = {run: adapter for run in plans if (adapter := _standing(study, targets, *run))}
+    if fresh := [run for run in plans if run not in made]:
+        with study.ledger.history() as history:
+            examples = examples_of(history, targets, fresh[0][0])
+            thinking = history.get(records.Protocol, targets.protocol).serving.thinking
+        name = study.roster.name_of(study.ledger.get(Model, study.protocol.recipient))
+        release(study.roster.sampler)
+        ahead = getattr(trainer, "ahead", None)
+        with ahead(name, examples, fresh, thinking) if ahead else nullcontext(trainer) as started:
+            for recipe, seed in fresh:
+                with drafting(study.ledger.path) as folder:
+                    trained = started(name, examples, recipe, seed=seed, thinking=thinking, folder=folder)
+                    made[recipe, seed] = _record(study, targets, plans[recipe, seed], trained, folder)
+    return [made[run] for run in runs]
+
+
+def _on_record(history: History, targets: TargetSet, recipe: Recipe, seed: int) -> list[Adapter]:
+    """The run's final adapter, then its checkpoints."""
+    earlier = trained_before(history, targets, recipe, seed)
+    return [earlier, *(checkpoints(history, targets, recipe, seed) if recipe.checkpoints else ())] if earlier else []
+
+
+def _standing(study: Frozen, targets: TargetSet, recipe: Recipe, seed: int) -> Adapter | None:
+    """The run's adapter, unless it has still to be trained, or to be trained again because its files are lost."""
     with study.ledger.history() as history:
-        fresh = [run for run in runs if not trained_before(history, targets, *run)]
-    if not (len(fresh) > 1 and hasattr(trainer, "ahead")):
-        return [_train(study, trainer, targets, *run) for run in runs]
-    with study.ledger.history() as history:
-        examples = examples_of(history, targets, fresh[0][0])
-    name = study.roster.name_of(study.ledger.get(Model, study.protocol.recipient))
-    release(study.roster.sampler)
-    with trainer.ahead(name, examples, fresh, study.protocol.serving.thinking) as started:
-        return [_train(study, started if run in fresh else trainer, targets, *run) for run in runs]
+        saved = _on_record(history, targets, recipe, seed)
+        if any(opening.role == "sealed" for adapter in saved for opening in history.citing(adapter.id, Opening)):
+            # Another run could give other weights, and those could never take this one's place in the opening.
+            return saved[0]
+    if not (saved and all(study.ledger.adapter_folder(one).exists() for one in saved)):
+        return None
+    study.require_trusted("this training", saved[0].id)
+    study.roster.locate(saved[0].id)
+    return saved[0]
 
 
 def _sort_checkpoints(folder: Path, steps: int, recipe: Recipe) -> dict[int, Path]:
@@ -108,35 +126,17 @@ def _sort_checkpoints(folder: Path, steps: int, recipe: Recipe) -> dict[int, Pat
     return dict(sorted(folders.items()))
 
 
-def _train(study: Frozen, trainer: Trainer, targets: TargetSet, recipe: Recipe, seed: int) -> Adapter:
+def _record(study: Frozen, targets: TargetSet, plan: Adapter, trained: Trained, folder: Path) -> Adapter:
     """Gives the final adapter. Any earlier checkpoints are recorded with it."""
-    ledger, base = study.ledger, study.protocol.recipient
-    planned = _allowed(study, targets, recipe, seed)
+    ledger, log = study.ledger, as_text(trained.log)
     with ledger.history() as history:
-        earlier = trained_before(history, targets, recipe, seed)
-        saved = checkpoints(history, targets, recipe, seed) if recipe.checkpoints else []
-        met = (one for adapter in filter(None, (earlier, *saved)) for one in history.citing(adapter.id, Opening))
-        if earlier and any(opening.role == "sealed" for opening in met):
-            # Another run could give other weights, and those could never take this one's place in the opening.
-            return earlier
-        if earlier and all(ledger.adapter_folder(one).exists() for one in (earlier, *saved)):
-            study.require_trusted("this training", earlier.id)
-            study.roster.locate(earlier.id)
-            return earlier
-        examples = examples_of(history, targets, recipe)
-        thinking = history.get(records.Protocol, targets.protocol).serving.thinking
-    release(study.roster.sampler)
-    shelf = ledger.path / "adapters"
-    shelf.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".training-", dir=shelf) as scratch:
-        folder = Path(scratch, "adapter")
-        name = study.roster.name_of(ledger.get(Model, base))
-        trained = trainer(name, examples, recipe, seed=seed, thinking=thinking, folder=folder)
-        log = as_text(trained.log)
-        adapters = []
-        for steps, written in _sort_checkpoints(folder, trained.steps, recipe).items():
-            adapters.append(replace(planned, steps=steps, files=describe_files(written), log=text_id(log)))
-            shelve(ledger.path, adapters[-1], written)
-    ledger.append(*adapters, texts=[log])
+        # Lost files that have come out the same are the adapter on record, whatever this run's log says.
+        known = {(one.steps, one.files): one for one in _on_record(history, targets, plan.recipe, plan.seed)}
+    adapters = []
+    for steps, written in _sort_checkpoints(folder, trained.steps, plan.recipe).items():
+        files = describe_files(written)
+        adapters.append(known.get((steps, files)) or replace(plan, steps=steps, files=files, log=text_id(log)))
+        shelve(ledger.path, adapters[-1], written)
+    ledger.append(*adapters, texts=[log] if any(one.log == text_id(log) for one in adapters) else [])
     write_cards(ledger, [adapter.id for adapter in adapters])
     return adapters[-1]

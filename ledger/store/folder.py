@@ -14,9 +14,10 @@ from counterfoil.ledger.store.locks import Locks
 from counterfoil.ledger.store.pages import latest_commit
 
 DATA, LOCK_TABLE, LOCKS = "data.mdb", "lock.mdb", "ledger.lock"
+SHELF = "adapters"
 _DRAFT, _WRITER = "data.mdb.new", "writer.lock"
 _LOCK_TABLE_BYTES = 1 << 16  # room for about a thousand snapshots at once
-_OURS = {DATA, LOCK_TABLE, LOCKS, _DRAFT, "adapters", "lost+found"}
+_OURS = {DATA, LOCK_TABLE, LOCKS, _DRAFT, SHELF, "lost+found"}
 _NOTES = {".err", ".json", ".log", ".md", ".out", ".rst", ".toml", ".txt", ".yaml", ".yml"}
 
 

@@ -63,7 +63,7 @@ def arms_text(report: Report) -> str:
 
 def comparison_line(report: Report, treatment: str, baseline: str) -> str:
     pairs = report.compare(treatment, baseline)
-    line = f"{treatment} against {baseline}: {pairs.gains} gains, {pairs.losses} losses, "
+    line = f"{treatment} against {baseline}: gains {pairs.gains}, losses {pairs.losses}, "
     return printable(f"{line}exact McNemar p = {pairs.p_value:.2g}")
 
 

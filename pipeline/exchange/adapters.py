@@ -4,14 +4,13 @@ import json
 import shutil
 from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from counterfoil.ledger import Adapter, InvalidInput, Ledger, Model, Protocol, Recipe, TargetSet
-from counterfoil.ledger.adapters import describe_files, shelve
+from counterfoil.ledger.adapters import describe_files, drafting, shelve
 from counterfoil.ledger.canonical import text_id
 from counterfoil.ledger.cases import as_text
 from counterfoil.ledger.views.card import write_cards
@@ -97,10 +96,7 @@ def import_adapter(
     text = as_text({"trainer": "declared", **log})
     # An empty write, so that a bundle or a read-only ledger refuses before any file is copied.
     ledger.append()
-    shelf = ledger.path / "adapters"
-    shelf.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".importing-", dir=shelf) as scratch:
-        copy = Path(scratch, "adapter")
+    with drafting(ledger.path) as copy:
         copy.mkdir()
         for name in (_CONFIG, _WEIGHTS):
             shutil.copyfile(source / name, copy / name)

@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from counterfoil.ledger import Adapter, InvalidInput, Ledger, Protocol, Recipe, TargetSet
-from counterfoil.ledger.canonical import text_id
+from counterfoil.ledger.adapters import planned
 from counterfoil.ledger.graph import tainted_by
 from counterfoil.ledger.history import History
 from counterfoil.ledger.origins import OWN_ORIGINS, cumulative
-from counterfoil.ledger.records import File
 from counterfoil.ledger.rules import Violation, violations
 from counterfoil.ledger.rules.admission import frozen_selector
 from counterfoil.ledger.writer import refusal
@@ -35,9 +34,8 @@ def describe(history: History, targets: TargetSet) -> str:
 
 def _refusal(history: History, targets: TargetSet) -> Exception | None:
     """A set may leave the ledger exactly when the rules would let an adapter be trained on it."""
-    base, blank = history.get(Protocol, targets.protocol).recipient, File("planned", text_id(""), text_id(""))
-    planned = Adapter(base=base, targets=targets.id, recipe=Recipe(), seed=0, steps=1, files=(blank,))
-    found = violations(history, planned)
+    base = history.get(Protocol, targets.protocol).recipient
+    found = violations(history, planned(base, targets.id, Recipe(), 0))
     if found and is_import(history, targets) and not targets.admissions:
         way_out = "`counterfoil show DIR --kind candidate` lists the outcomes; import samples that pass"
         found = [Violation(found[0].rule, f"no imported sample of this set stands accepted. {way_out}")]

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from counterfoil.ledger import InvalidInput
+from counterfoil.ledger.errors import invalid
 from counterfoil.ledger.judge import Row
 from counterfoil.ledger.records import Finish
 from counterfoil.pipeline.sampler import Reply, split_message
@@ -22,7 +23,7 @@ def checked(place: str, value: object, shape: type[T], *, strict: bool = True) -
     try:
         return msgspec.convert(value, shape, strict=strict)
     except (msgspec.ValidationError, UnicodeError) as error:
-        raise InvalidInput(f"{place}: {str(error).replace('`$.', '`')}") from None
+        raise invalid(place, error) from None
 
 
 def _follow(place: str, row: Row, path: str) -> Any:

@@ -10,8 +10,13 @@ from safetensors import SafetensorError, safe_open
 from counterfoil.ledger.errors import InvalidInput
 from counterfoil.pipeline.chat import Chat
 from counterfoil.pipeline.checkpoints import Checkpoint
+from counterfoil.pipeline.digests import file_digest
 from counterfoil.pipeline.local import loading, products
 from counterfoil.pipeline.local.loading import ADAPTER_CONFIG, ADAPTER_WEIGHTS, probe_logits
+
+
+def _identity(folder: Path) -> list[str]:
+    return [file_digest(path) for path in (folder / ADAPTER_CONFIG, folder / ADAPTER_WEIGHTS) if path.is_file()]
 
 
 class Base:
@@ -19,7 +24,7 @@ class Base:
         self.checkpoint, self.chat = checkpoint, Chat(checkpoint)
         self.model = loading.load_model(checkpoint, dtype, device)
         products.use_for_inference(self.model)
-        self.adapter: Path | None = None
+        self.adapter: list[str] | None = None
         self._attention = self.model.config._attn_implementation
         self._adapted: Any = None
         self._reversible = True
@@ -48,7 +53,7 @@ class Base:
             raise InvalidInput(f"the adapter in {folder} does not fit this model, at {min(unmatched)}")
         if torch.equal(before, probe_logits(self.model.eval())):
             raise InvalidInput(f"the adapter in {folder} changes no output, so it would be served as the base")
-        self.adapter = folder
+        self.adapter = _identity(folder)
         self._reversible = all(name.endswith((".lora_A.weight", ".lora_B.weight")) for name in saved)
 
     def merge(self) -> None:
@@ -67,7 +72,7 @@ class Base:
         if checkpoint != self.checkpoint:
             return False
         self.model.set_attn_implementation(self._attention)
-        if self.adapter in (None, adapter):
+        if self.adapter is None or (adapter and self.adapter == _identity(adapter)):
             return True
         if not self._reversible:
             return False

@@ -63,8 +63,9 @@ class _Product(torch.autograd.Function):
         low = torch.bmm(kept, down.mT).mul_(layer.scale)
         ctx.save_for_backward(kept, low, down, up)
         ctx.layer, ctx.lanes, ctx.mask = layer, lanes, mask
-        output = linear(inputs, layer.base.weight, layer.base.bias)
-        return output.baddbmm_(low, up.mT)
+        output = linear(inputs, layer.base.weight).baddbmm_(low, up.mT)
+        # Given the bias, torch would return a view, which a model could then not edit in place.
+        return output if layer.base.bias is None else output.add_(layer.base.bias)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, None, None, None, None]:

@@ -37,7 +37,7 @@ def run_row(row):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}; by default all")
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}; by default all, which writes the file")
     rows = parser.parse_args().rows or list(ROWS)
     if unknown := set(rows) - set(ROWS):
         parser.error(f"there is no row {min(unknown)!r}")
@@ -45,9 +45,10 @@ def main():
     ratios = {}
     for row in rows:
         ratios[row] = round(min(run_row(row)), 3)
+    if len(ratios) == len(ROWS):
         (BUILD / "bench.json").write_text(json.dumps(ratios, indent=2) + "\n")
     lines = [(row, ratio, ROWS[row][0], "met" if ratio >= ROWS[row][0] else "missed") for row, ratio in ratios.items()]
-    print(tabulate(lines, ("row", "ratio", "target", "")))
+    print(tabulate(lines, ("row", "ratio to its first peer", "target", "")))
 
 
 if __name__ == "__main__":

@@ -6,18 +6,21 @@ A factor near 10 grows with the job. Commands run in this process, so their time
 import argparse
 import json
 import os
+import subprocess
+import sys
 import time
 from functools import partial
 from pathlib import Path
 from random import Random
+from statistics import median
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from bench.planning import long_plan
-from bench.race import timed
 from click.testing import CliRunner
 from tabulate import tabulate
 
+from bench.planning import long_plan
+from bench.race import timed
 from counterfoil import stats
 from counterfoil.ledger import Admission, Candidate, Ledger, Verifier
 from counterfoil.pipeline import Experiment, Study, checkpoints
@@ -223,6 +226,17 @@ def measure(group, scale):
     return seconds
 
 
+def start_up():
+    """Whole processes, the interpreter's own start included."""
+    commands = {
+        "python -c pass": [sys.executable, "-c", "pass"],
+        "import counterfoil.ledger": [sys.executable, "-c", "import counterfoil.ledger"],
+        "counterfoil --help": [Path(sys.executable).with_name("counterfoil"), "--help"],
+    }
+    for name, line in commands.items():
+        yield name, 1000 * median(timed(subprocess.check_output, line)[0] for _ in range(11))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; by default all")
@@ -230,6 +244,7 @@ def main():
     if unknown := set(names) - set(GROUPS):
         parser.error(f"there is no group {min(unknown)!r}")
     BUILD.mkdir(exist_ok=True)
+    print(tabulate(start_up(), ("Start-up", "ms"), floatfmt=".0f"), end="\n\n", flush=True)
     for group in map(GROUPS.get, names):
         # The first run only loads modules and fills caches, which would otherwise hide growth.
         _, usual, large = (measure(group, scale) for scale in (0.1, 1, 10))

@@ -6,10 +6,11 @@ Both commit a batch once, durably. Neither checks a rule, chains its records or 
 import sqlite3
 
 import msgspec
-from bench.attempts import LastLine, question
 from blake3 import blake3
 from ml_metadata import MetadataStore
 from ml_metadata.proto import metadata_store_pb2 as mlmd
+
+from bench.attempts import LastLine, question
 
 encode, decode = msgspec.json.encode, msgspec.json.decode
 SHARED = ("model", "contract", "verifier")

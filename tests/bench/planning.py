@@ -13,9 +13,9 @@ from random import Random
 from tempfile import TemporaryDirectory
 from time import process_time
 
-from bench.race import OURS, Race
 from tabulate import tabulate
 
+from bench.race import OURS, Race
 from counterfoil.verifiers.pddl import BLOCKSWORLD, blocksworld, canonicalize, validate
 from support.pddl import THREE_BLOCKS, val_executable
 from support.shared import DATA, shared_rows

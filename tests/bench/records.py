@@ -6,12 +6,12 @@ from contextlib import closing
 from functools import partial
 
 import lmdb
-from bench.attempts import PER_CASE, Recorder, batches
-from bench.peer_stores import Metadata, Sqlite
-from bench.race import Race, timed
 from blake3 import blake3
 from isal import isal_zlib
 
+from bench.attempts import PER_CASE, Recorder, batches
+from bench.peer_stores import Metadata, Sqlite
+from bench.race import Race, timed
 from counterfoil.ledger import Ledger
 
 SIZES, SEED = (2_000, 40_000), 2027

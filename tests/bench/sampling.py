@@ -6,7 +6,6 @@ from functools import partial
 
 from bench.models import MODEL, SEED, TASK, chat_of, fresh_ledger, load_for_peer, taught_by_oracle
 from bench.race import Race, timed
-
 from counterfoil.ledger import Arm, Ledger, Sampling
 from counterfoil.pipeline import Study
 from counterfoil.verifiers import workflow

@@ -8,9 +8,9 @@ import os
 import subprocess
 import sys
 
-from bench.race import OURS, Race, timed
 from tabulate import tabulate
 
+from bench.race import OURS, Race, timed
 from counterfoil.verifiers.repair import classify, run_obligations, transitions
 
 SEED = 7107

@@ -17,11 +17,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psutil
+from tabulate import tabulate
+
 from bench.__main__ import BUILD
 from bench.attempts import BATCH, PER_CASE, Recorder, batches, response
 from bench.race import timed
-from tabulate import tabulate
-
 from counterfoil.ledger import Ledger, codec
 from counterfoil.ledger.canonical import text_bytes
 from counterfoil.pipeline import Study

@@ -14,9 +14,9 @@ from tempfile import TemporaryDirectory
 
 import psutil
 from aiohttp import web
-from bench.race import Race, timed
 from openai import AsyncOpenAI, DefaultAioHttpClient, DefaultAsyncHttpxClient
 
+from bench.race import Race, timed
 from counterfoil.ledger import Ledger
 from counterfoil.pipeline import Study
 from counterfoil.pipeline.serving import OpenAISampler

@@ -7,7 +7,6 @@ from functools import partial
 
 from bench.models import MODEL, SEED, TASK, chat_of, fresh_ledger, load_for_peer, taught_by_oracle
 from bench.race import Race, timed
-
 from counterfoil.ledger import Recipe
 from counterfoil.pipeline.chat import Chat
 from counterfoil.pipeline.checkpoints import resolve
@@ -16,8 +15,8 @@ from counterfoil.verifiers import workflow
 
 SETTINGS = {"lr": 5e-4, "epochs": 2}
 RECIPE = Recipe(**SETTINGS)
-MEAN_LOSS_TOLERANCE = 0.15
-"""Between two runs that differ in their first weights and their dropout, as a share of the mean loss."""
+MEAN_LOSS_TOLERANCE, LEAST_CORRELATION = 0.1, 0.9
+"""Between the losses of two runs that differ in their first weights and their dropout."""
 
 
 def with_trl(targets, seed, scratch):
@@ -47,7 +46,7 @@ def with_trl(targets, seed, scratch):
             per_device_train_batch_size=1,
             train_sampling_strategy="sequential",
             dataset_kwargs={"skip_prepare_dataset": True},
-            gradient_checkpointing=False,
+            activation_checkpointing=False,
             bf16=model.dtype == torch.bfloat16,
             use_cpu=model.device.type == "cpu",
             dataloader_pin_memory=False,
@@ -93,7 +92,9 @@ def race(row, cases, seeds, rounds, scratch):
         assert abs(our[0] - their[0]) < 0.05 * their[0], (our, their)
     steps_of = [[loss for curve in curves[side] for loss in curve] for side in ("ours", "TRL")]
     our_mean, their_mean = map(statistics.mean, steps_of)
-    print(f"mean loss {our_mean:.3f}, TRL's {their_mean:.3f}; correlation {statistics.correlation(*steps_of):.3f}\n")
+    correlation = statistics.correlation(*steps_of)
+    print(f"mean loss {our_mean:.3f}, TRL's {their_mean:.3f}; correlation {correlation:.3f}\n")
+    assert correlation > LEAST_CORRELATION
     assert abs(our_mean - their_mean) < MEAN_LOSS_TOLERANCE * their_mean
 
 

@@ -1,5 +1,7 @@
 """A base that stays loaded between sessions answers exactly as a fresh one does."""
 
+import shutil
+
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
@@ -92,3 +94,12 @@ def test_either_order_of_a_product_gives_torchs_result(tokens, monkeypatch):
         found = products.linear(inputs.mT, matrix, bias)
         assert found.is_contiguous()
         torch.testing.assert_close(found, torch.nn.functional.linear(inputs.mT, weight, bias))
+
+
+def test_an_adapter_that_was_overwritten_is_read_again(models, tmp_path):
+    sampler, name = TransformersSampler("float32", "cpu"), models["base"][0]
+    fresh = {key: answer(sampler, models[key]) for key in ("one", "two")}
+    with sampler.keeping():
+        for key, expected in fresh.items():
+            shutil.copytree(models[key][1], tmp_path, dirs_exist_ok=True)
+            assert answer(sampler, (name, tmp_path)) == expected

@@ -1,6 +1,7 @@
 """Seeds that train together end as each would have alone."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -46,6 +47,7 @@ def train(name, recipe, seeds, folder):
         ("llama", {"attention_bias": True}, {"batch_size": 2, "checkpoints": 2}, True),
         ("qwen3", {}, {"objective": Objective()}, True),
         ("mistral", {"sliding_window": 8}, {}, True),
+        ("olmo", {"attention_bias": True, "clip_qkv": 2.0}, {}, True),
         ("bloom", {}, {}, True),
         ("qwen3_moe", MOE, {"modules": ("q_proj", "o_proj")}, True),
         ("qwen3_moe", MOE, {"dropout": 0}, False),
@@ -129,4 +131,8 @@ def test_a_study_records_stacked_seeds_in_order_and_resumes(tiny, tmp_path):
         assert (adapters[1], adapters[3]) == (first, adapters[0])
         assert [json.loads(ledger.text(one.log))["stack"] for one in ledger.adapters()] == [[2], [3, 1], [3, 1]]
         assert study.train_seeds(targets, [3, 2, 1, 3], epochs=1) == adapters
+        for lost in adapters[0], adapters[2]:
+            shutil.rmtree(ledger.adapter_folder(lost))
+        assert study.train_seeds(targets, [3, 2, 1, 3], epochs=1) == adapters
+        assert [ledger.check_adapter(one) for one in ledger.adapters()] == [[], [], []]
         assert ledger.audit().ok

@@ -255,3 +255,30 @@ def test_attempts_that_are_sure_to_be_needed_are_sent_together(ledger, keep, wav
     sampler.submit = lambda requests: sent.append(len(requests)) or submit(requests)
     scripted_study(ledger, harvest=sums(0, 1), attempts=8, keep=keep, sampler=sampler).harvest()
     assert sent == waves
+
+
+def test_lost_files_that_are_trained_again_are_the_same_adapter_whatever_the_log(ledger):
+    logs, scripted = iter("ab"), ScriptedTrainer()
+    study = scripted_study(ledger, trainer=lambda *a, **k: scripted(*a, **k)._replace(log={"run": next(logs)}))
+    targets = study.harvest()
+    adapter, head = study.train(targets), ledger.head
+    shutil.rmtree(ledger.adapter_folder(adapter))
+    assert (study.train(targets), ledger.head, ledger.check_adapter(adapter)) == (adapter, head, [])
+
+
+def test_a_harvest_adopts_what_another_handle_sampled_between_its_waves(ledger, monkeypatch):
+    verify, others = ledger.verify, []
+
+    def verify_then_let_another_finish(*arguments):
+        receipts = verify(*arguments)
+        if not others:
+            with Ledger(ledger.path) as other:
+                others.append(scripted_study(other).harvest())
+        return receipts
+
+    sampler = ScriptedSampler()
+    sampler.capacity = 4
+    study = scripted_study(ledger, sampler=sampler)
+    monkeypatch.setattr(ledger, "verify", verify_then_let_another_finish)
+    assert [study.harvest()] == others
+    assert len(sampler.answered) == 4

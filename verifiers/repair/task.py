@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta
 
 from counterfoil.ledger.cases import as_text
-from counterfoil.ledger.errors import InvalidInput
+from counterfoil.ledger.errors import InvalidInput, invalid
 from counterfoil.ledger.judge import Row, Verdict
 from counterfoil.ledger.records import Contract, Verifier
 from counterfoil.ledger.settings import Rate, Release
@@ -53,7 +53,7 @@ def read(row: Row) -> RepairCase:
     try:
         return msgspec.convert(row, RepairCase)
     except msgspec.ValidationError as error:
-        raise InvalidInput(f"this is not a repair case: {str(error).replace('`$.', '`')}") from None
+        raise invalid("this is not a repair case", error) from None
 
 
 def failures(vector: Sequence[bool]) -> list[int]:
