@@ -116,7 +116,9 @@ def test_training_matches_the_formula_written_out_in_one_graph(tiny, tmp_path):
         optimizer.param_groups[0]["lr"] = learning_rate(recipe, step, 3)
         optimizer.step()
         optimizer.zero_grad()
-    torch.testing.assert_close(load_file(tmp_path / WEIGHTS), get_peft_model_state_dict(model, save_embedding_layers=False), atol=2e-4, rtol=0)
+    torch.testing.assert_close(
+        load_file(tmp_path / WEIGHTS), get_peft_model_state_dict(model, save_embedding_layers=False), atol=2e-4, rtol=0
+    )
 
 
 def test_short_memory_changes_nothing_under_an_objective(tiny, tmp_path, monkeypatch):
