@@ -15,6 +15,7 @@ from counterfoil.pipeline.local.tree import TreeDecoder
 from counterfoil.pipeline.sampler import Reply, Request, SamplerError
 
 _MOST_CPU_CACHE = 4 * 2**30
+_STEP_TOKENS = {"cpu": 1024, "cuda": 2048}
 
 
 class LocalSession:
@@ -36,7 +37,7 @@ class LocalSession:
             self._decoder = TreeDecoder(
                 packed,
                 capacity=self.capacity,
-                step_tokens=2048 if on_gpu else 1024,
+                step_tokens=_STEP_TOKENS[model.device.type],
                 kept_logits=max(1, logits_budget // row_bytes),
             )
         else:

@@ -37,6 +37,11 @@ def tiny(tmp_path_factory):
     return write_tiny_model(tmp_path_factory.mktemp("tiny"))
 
 
+@pytest.fixture(autouse=True)
+def steps_shorter_than_the_longest_prompt(monkeypatch):
+    monkeypatch.setattr("counterfoil.pipeline.local.session._STEP_TOKENS", {"cpu": 512})
+
+
 @pytest.fixture
 def tokens_read(monkeypatch):
     counts, read = [], PackedModel.read
