@@ -104,8 +104,10 @@ def test_a_dead_server_stops_the_run_and_closes_no_slot(ledger, faultless, kind)
             await asyncio.sleep(3600)
         return await inject(kind, request)
 
+    # A connection that is accepted as the server dies is neither answered nor closed.
+    patience = {"stall": {"timeout": 1, "tries": 1}, "gone": {"timeout": 3}}.get(kind, {})
     with Loopback(adder(fault)) as server, pytest.raises(SamplerError, match="run again to resume"):
-        harvest(ledger, server, **({"timeout": 1, "tries": 1} if kind == "stall" else {}))
+        harvest(ledger, server, **patience)
     kept = ledger.records(Candidate)
     assert kept
     assert not any(one.failure for one in kept)

@@ -23,6 +23,7 @@ class Loopback:
         self.url = f"http://127.0.0.1:{self._socket.getsockname()[1]}/v1"
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._dying = threading.Lock()
 
     async def _handle(self, request):
         path, body = request.path.removeprefix("/v1/"), await request.json() if request.can_read_body else None
@@ -46,11 +47,13 @@ class Loopback:
         return self
 
     def die(self):
-        if self._thread.is_alive():
-            asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
-            self._loop.call_soon_threadsafe(self._loop.stop)
-            self._thread.join()
-            self._loop.close()
+        # A second caller would wait for ever on a loop that the first has stopped.
+        with self._dying:
+            if self._thread.is_alive():
+                asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+                self._loop.call_soon_threadsafe(self._loop.stop)
+                self._thread.join()
+                self._loop.close()
 
     def __exit__(self, *_):
         self.die()
