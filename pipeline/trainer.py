@@ -30,16 +30,23 @@ class Trained(NamedTuple):
     log: dict[str, object]
 
 
+Files = dict[str, bytes]
+
+
+def unpack(files: Files, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+
+
 class Run(NamedTuple):
     """A finished training whose files are still in memory."""
 
     trained: Trained
-    files: dict[str, bytes]
+    files: Files
 
     def save(self, folder: Path) -> Trained:
-        folder.mkdir(parents=True, exist_ok=True)
-        for name, content in self.files.items():
-            (folder / name).write_bytes(content)
+        unpack(self.files, folder)
         return self.trained
 
 

@@ -13,7 +13,8 @@ import ray
 
 from counterfoil.ledger.records import Model
 from counterfoil.pipeline.sampler import Reply, Request, Sampler, Session, release
-from counterfoil.pipeline.serving.ray_tasks import Files, require_same, unpack
+from counterfoil.pipeline.serving.ray_tasks import require_same
+from counterfoil.pipeline.trainer import Files, unpack
 
 _CLOSING_SECONDS = 30
 

@@ -15,26 +15,19 @@ from counterfoil.ledger.judge import Judge, Verdict
 from counterfoil.ledger.receipts import Exhibit, run_all
 from counterfoil.ledger.records import Model
 from counterfoil.ledger.settings import Recipe
-from counterfoil.pipeline.local import Example, Trained
 from counterfoil.pipeline.sampler import SamplerError
+from counterfoil.pipeline.trainer import Example, Files, Trained, unpack
 
 if TYPE_CHECKING:
     from counterfoil.pipeline.serving.cluster import RayTrainer
 
 RETRIES = 3
 _POLL_SECONDS = 10
-Files = dict[str, bytes]
 
 
 def pack(folder: Path) -> Files:
     """Adapters travel by value, so the nodes need no shared disk."""
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
-
-
-def unpack(files: Files, folder: Path) -> None:
-    folder.mkdir()
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
 
 
 @contextmanager

@@ -1,6 +1,5 @@
-"""Race counterfoil against its peers, and write each row's worst ratio to build/bench.json."""
+"""Race counterfoil against its peers, and after all rows write the worst ratio of each to build/bench.json."""
 
-import argparse
 import importlib
 import json
 import tempfile
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from tabulate import tabulate
 
-from bench.race import OURS
+from bench.race import BUILD, OURS, chosen
 
 # Each row's target, and the module whose function of the same name yields its races.
 ROWS = {
@@ -22,7 +21,6 @@ ROWS = {
     "train": (2, "training"),
     "seeds": (3, "training"),
 }
-BUILD = Path(__file__).parents[2] / "build"
 
 
 def run_row(row):
@@ -36,11 +34,7 @@ def run_row(row):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}; by default all, which writes the file")
-    rows = parser.parse_args().rows or list(ROWS)
-    if unknown := set(rows) - set(ROWS):
-        parser.error(f"there is no row {min(unknown)!r}")
+    rows = chosen(__doc__, "row", ROWS)
     BUILD.mkdir(exist_ok=True)
     ratios = {}
     for row in rows:

@@ -3,7 +3,6 @@
 A factor near 10 grows with the job. Commands run in this process, so their times leave out start-up.
 """
 
-import argparse
 import json
 import os
 import subprocess
@@ -20,7 +19,7 @@ from click.testing import CliRunner
 from tabulate import tabulate
 
 from bench.planning import long_plan
-from bench.race import timed
+from bench.race import BUILD, chosen, timed
 from counterfoil import stats
 from counterfoil.ledger import Admission, Candidate, Ledger, Verifier
 from counterfoil.pipeline import Experiment, Study, checkpoints
@@ -30,7 +29,6 @@ from support.pddl import THREE_BLOCKS, blocks
 from support.scripted import ScriptedSampler, adding, lenient, scripted_study, sums
 
 SEED = 9109
-BUILD = Path(__file__).parents[2] / "build"
 
 
 def command(line):
@@ -238,11 +236,7 @@ def start_up():
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; by default all")
-    names = parser.parse_args().groups or list(GROUPS)
-    if unknown := set(names) - set(GROUPS):
-        parser.error(f"there is no group {min(unknown)!r}")
+    names = chosen(__doc__, "group", GROUPS)
     BUILD.mkdir(exist_ok=True)
     print(tabulate(start_up(), ("Start-up", "ms"), floatfmt=".0f"), end="\n\n", flush=True)
     for group in map(GROUPS.get, names):

@@ -1,11 +1,14 @@
 """One comparison: the same work done by counterfoil and by its peers, in turns."""
 
+import argparse
 import gc
 import statistics
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
+BUILD = Path(__file__).parents[2] / "build"
 OURS = "counterfoil"
 Side = Callable[[], float]
 """Does the work once, checks its result, and returns the seconds that count."""
@@ -44,3 +47,13 @@ def timed(work, *arguments):
     started = time.perf_counter()
     result = work(*arguments)
     return time.perf_counter() - started, result
+
+
+def chosen(description, what, known):
+    """The names on the command line, or all that are known."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("names", nargs="*", metavar=what, help=f"any of {', '.join(known)}; by default all")
+    names = parser.parse_args().names or list(known)
+    if unknown := set(names) - set(known):
+        parser.error(f"there is no {what} {min(unknown)!r}")
+    return names

@@ -19,9 +19,8 @@ from tempfile import TemporaryDirectory
 import psutil
 from tabulate import tabulate
 
-from bench.__main__ import BUILD
 from bench.attempts import BATCH, PER_CASE, Recorder, batches, response
-from bench.race import timed
+from bench.race import BUILD, timed
 from counterfoil.ledger import Ledger, codec
 from counterfoil.ledger.canonical import text_bytes
 from counterfoil.pipeline import Study
