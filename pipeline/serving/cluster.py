@@ -97,7 +97,7 @@ class RaySampler:
 
 @dataclass(frozen=True)
 class RayTrainer:
-    """Runs `trainer` as Ray tasks. A study's seeds train at once, as far as the cluster has room."""
+    """Runs `trainer` on a Ray actor for each run. A study's seeds train at once, as far as the cluster has room."""
 
     trainer: Trainer = train_lora
     _: KW_ONLY

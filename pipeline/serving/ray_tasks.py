@@ -1,4 +1,4 @@
-"""Verifiers and trainings as Ray tasks. Ray places them, and runs them again when their worker is lost."""
+"""Verifiers and trainings on Ray. Ray places them, and runs them again when their worker is lost."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -72,15 +72,16 @@ def judge_all(judge: Judge, exhibits: Sequence[Exhibit], at_once: int) -> list[V
     return [verdict for part in parts for verdict in part]
 
 
-# A process trains once, so that its GPU memory is really freed.
-@ray.remote(max_retries=RETRIES, max_calls=1)
-def _train(
-    settings: Any, name: str, model: Model, examples: Any, recipe: Recipe, seed: int, thinking: bool
-) -> tuple[Trained, Files]:
-    require_same(settings.identify, name, model)
-    with TemporaryDirectory() as scratch:
-        folder = Path(scratch, "adapter")
-        return settings.trainer(name, examples, recipe, seed=seed, thinking=thinking, folder=folder), pack(folder)
+class _Training:
+    """An actor for one run. A task would not do: cancelling one just as it ends makes Ray abort the driver."""
+
+    def run(
+        self, settings: Any, name: str, model: Model, examples: Any, recipe: Recipe, seed: int, thinking: bool
+    ) -> tuple[Trained, Files]:
+        require_same(settings.identify, name, model)
+        with TemporaryDirectory() as scratch:
+            folder = Path(scratch, "adapter")
+            return settings.trainer(name, examples, recipe, seed=seed, thinking=thinking, folder=folder), pack(folder)
 
 
 def _some_node_has(options: Mapping[str, Any]) -> bool:
@@ -105,25 +106,29 @@ class Trainings:
     ) -> None:
         self._settings = settings
         shared = share(settings, "the trainer"), name, settings.identify(name), share(examples, "the targets")
-        self._started = {
-            run: _train.options(**settings.resources).remote(*shared, *run, thinking) for run in dict.fromkeys(runs)
-        }
+        training: Any = ray.remote(num_cpus=1, max_restarts=RETRIES, max_task_retries=RETRIES)(_Training)
+        actors = {run: training.options(**settings.resources).remote() for run in dict.fromkeys(runs)}
+        self._started = {run: actor.run.remote(*shared, *run, thinking) for run, actor in actors.items()}
+        self._running = {self._started[run]: actor for run, actor in actors.items()}
 
     def __call__(
         self, name: str, examples: Sequence[Example], recipe: Recipe, *, seed: int, thinking: bool, folder: Path
     ) -> Trained:
         with explained("training"):
-            self._wait(self._started[recipe, seed])
-            trained, files = ray.get(self._started[recipe, seed])
-        del self._started[recipe, seed]
+            self._wait(call := self._started.pop((recipe, seed)))
+            result: tuple[Trained, Files] = ray.get(call)
+        trained, files = result
         unpack(files, folder)
         return trained
 
-    def _wait(self, task: Any) -> None:
+    def _wait(self, call: Any) -> None:
         """A training may run, or stand in line, for any time. Only one that no node could take is given up."""
         resources, patience, possible = self._settings.resources, self._settings.patience, time.monotonic()
-        while not ray.wait([task], timeout=min(patience, _POLL_SECONDS))[0]:
-            if _some_node_has(resources):
+        while call in self._running:
+            if ended := ray.wait(list(self._running), timeout=min(patience, _POLL_SECONDS))[0]:
+                # Whichever run it was, the one that is waited for may need its room.
+                ray.kill(self._running.pop(ended[0]))
+            if ended or _some_node_has(resources):
                 possible = time.monotonic()
             elif time.monotonic() - possible >= patience:
                 raise SamplerError(
@@ -132,5 +137,5 @@ class Trainings:
                 )
 
     def close(self) -> None:
-        for task in self._started.values():
-            ray.cancel(task, force=True)
+        for actor in self._running.values():
+            ray.kill(actor)

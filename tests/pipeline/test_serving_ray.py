@@ -1,5 +1,6 @@
 """A scripted study on two Ray nodes."""
 
+import json
 import os
 from functools import partial
 
@@ -16,9 +17,11 @@ from support.ray_models import (
     SignsIn,
     adding_with_pid,
     identify_by_process,
+    trains_after_a_death,
     trains_in_company,
+    trains_only_seed_zero,
 )
-from support.scripted import ScriptedSampler, scripted_study, sums
+from support.scripted import ScriptedSampler, ScriptedTrainer, scripted_study, sums
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -81,6 +84,33 @@ def test_training_stops_for_other_weights_and_for_resources_that_no_node_has(tmp
     trainer = RayTrainer(identify=identify_by_process, patience=0.2, **settings)
     with pytest.raises(SamplerError, match=message):
         trainer("base", [], Recipe(), seed=0, thinking=False, folder=tmp_path / "adapter")
+
+
+def trained_seed(trainer, seed, folder):
+    trainer("base", [], Recipe(), seed=seed, thinking=False, folder=folder / str(seed))
+    return json.loads((folder / str(seed) / "adapter.json").read_text())["seed"]
+
+
+def test_a_lost_training_is_run_again(tmp_path):
+    trainer = RayTrainer(partial(trains_after_a_death, tmp_path / "died"), identify=ScriptedSampler().identify)
+    assert trained_seed(trainer, 7, tmp_path) == 7
+    assert (tmp_path / "died").exists()
+
+
+def test_finished_trainings_make_room_for_the_one_that_is_waited_for(tmp_path):
+    trainer = RayTrainer(ScriptedTrainer(), identify=ScriptedSampler().identify)
+    with trainer.ahead("base", [], [(Recipe(), seed) for seed in range(3)], False) as started:
+        assert [trained_seed(started, seed, tmp_path) for seed in (2, 0, 1)] == [2, 0, 1]
+
+
+def test_trainings_that_are_given_up_leave_the_cluster(tmp_path):
+    trainer = RayTrainer(trains_only_seed_zero, identify=ScriptedSampler().identify)
+    with trainer.ahead("base", [], [(Recipe(), 0), (Recipe(), 1)], False) as started:
+        assert trained_seed(started, 0, tmp_path) == 0
+    # Each of the two nodes has one CPU, so this would wait for a training that had stayed.
+    sampler = partial(RaySampler, ScriptedSampler(), patience=60)
+    with sampler().open("base") as first, sampler().open("base") as second:
+        assert first.capacity == second.capacity
 
 
 def test_a_workers_refusal_reaches_the_driver_as_it_was_raised():

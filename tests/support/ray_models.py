@@ -83,3 +83,15 @@ def trains_in_company(meeting, *arguments, seed, **keywords):
         assert time.monotonic() < deadline, "the other seed never started"
         time.sleep(0.02)
     return ScriptedTrainer()(*arguments, seed=seed, **keywords)
+
+
+def trains_after_a_death(marker, *arguments, **keywords):
+    if not marker.exists():
+        marker.touch()
+        os._exit(1)
+    return ScriptedTrainer()(*arguments, **keywords)
+
+
+def trains_only_seed_zero(*arguments, seed, **keywords):
+    time.sleep(600 if seed else 0)
+    return ScriptedTrainer()(*arguments, seed=seed, **keywords)
