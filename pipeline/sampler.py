@@ -1,8 +1,8 @@
 """The interface between a study and whatever runs its models."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -94,6 +94,23 @@ def release(sampler: Sampler) -> None:
     """Have the sampler free the GPU, if it keeps a model loaded between sessions."""
     if hasattr(sampler, "release"):
         sampler.release()
+
+
+@dataclass
+class Keepers:
+    """The `keeping` blocks that a sampler is inside. It is released when the outermost one ends."""
+
+    depth: int = 0
+
+    @contextmanager
+    def block(self, sampler: Sampler) -> Iterator[None]:
+        self.depth += 1
+        try:
+            yield
+        finally:
+            self.depth -= 1
+            if not self.depth:
+                release(sampler)
 
 
 def judging(sampler: Sampler) -> Runner:

@@ -3,7 +3,7 @@
 import gc
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ from counterfoil.ledger.records import Model
 from counterfoil.ledger.settings import Recipe, Sampling
 from counterfoil.pipeline.chat import Chat
 from counterfoil.pipeline.checkpoints import resolve
-from counterfoil.pipeline.sampler import Session
+from counterfoil.pipeline.sampler import Keepers, Session
 from counterfoil.pipeline.trainer import Example, Run, Trained, Trainer
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class TransformersSampler:
     cache_bytes: int | None = None
     """Memory for what has been read so far. By default, a share of what is free once the model is loaded."""
     _idle: list["Base"] = field(default_factory=list, init=False, repr=False, compare=False)
-    _keepers: list[None] = field(default_factory=list, init=False, repr=False, compare=False)
+    _keepers: Keepers = field(default_factory=Keepers, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if self.cache_bytes is not None and self.cache_bytes <= 0:
@@ -83,16 +83,9 @@ class TransformersSampler:
             del base
             _release_memory()
 
-    @contextmanager
-    def keeping(self) -> Iterator[None]:
+    def keeping(self) -> AbstractContextManager[None]:
         """The last model stays loaded until the outermost block ends, for the next session to use if it can."""
-        self._keepers.append(None)
-        try:
-            yield
-        finally:
-            self._keepers.pop()
-            if not self._keepers:
-                self.release()
+        return self._keepers.block(self)
 
     def release(self) -> None:
         if self._idle:
@@ -114,7 +107,7 @@ class TransformersSampler:
         return base
 
     def _put_back(self, base: "Base") -> None:
-        if self._keepers:
+        if self._keepers.depth:
             self._idle[:] = [base]
 
 

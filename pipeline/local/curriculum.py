@@ -51,11 +51,15 @@ def tokenize(chat: Chat, examples: Sequence[Example], thinking: bool) -> list[Ta
     return targets
 
 
+def count_steps(targets: Sequence[Target], recipe: Recipe) -> int:
+    return recipe.max_steps or recipe.epochs * math.ceil(len(targets) / recipe.batch_size)
+
+
 def batches(targets: Sequence[Target], recipe: Recipe, seed: int) -> list[list[Target]]:
     shuffler, size = random.Random(seed), recipe.batch_size
     epochs = (shuffler.sample(targets, len(targets)) for _ in range(recipe.max_steps or recipe.epochs))
     cut = (epoch[start : start + size] for epoch in epochs for start in range(0, len(epoch), size))
-    return list(islice(cut, recipe.max_steps or None))
+    return list(islice(cut, count_steps(targets, recipe)))
 
 
 def checkpoint_prefixes(recipe: Recipe, steps: int) -> dict[int, str]:

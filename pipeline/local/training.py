@@ -46,7 +46,7 @@ def train(
 ) -> dict[int, Run]:
     """Train the first seed, and as many of the next as can go with it."""
     targets = curriculum.tokenize(Chat(checkpoint), examples, thinking)
-    steps = len(curriculum.batches(targets, recipe, 0))
+    steps = curriculum.count_steps(targets, recipe)
     prefixes = curriculum.checkpoint_prefixes(recipe, steps)
     model = loading.load_model(checkpoint, dtype, device)
     try:

@@ -1,7 +1,7 @@
 """Sampling, verifying and training on a Ray cluster. Only the driver writes to the ledger."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from counterfoil.ledger.receipts import Exhibit, run_all
 from counterfoil.ledger.records import Model
 from counterfoil.ledger.settings import Recipe, Sampling
 from counterfoil.pipeline.local import Example, Trained, TransformersSampler, train_lora
-from counterfoil.pipeline.sampler import Sampler, SamplerError, Session, require_positive
+from counterfoil.pipeline.sampler import Keepers, Sampler, SamplerError, Session, require_positive
 from counterfoil.pipeline.trainer import Trainer
 
 
@@ -44,7 +44,7 @@ class RaySampler:
     """Seconds to wait while no worker is ready."""
     _idle: list[Any] = field(default_factory=list, init=False, repr=False, compare=False)
     """Actors between two sessions."""
-    _keepers: int = field(default=0, init=False, repr=False, compare=False)
+    _keepers: Keepers = field(default_factory=Keepers, init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         require_positive(workers=self.workers, patience=self.patience, verifiers=self.verifiers or 1)
@@ -68,16 +68,9 @@ class RaySampler:
             session.start()
             yield session
 
-    @contextmanager
-    def keeping(self) -> Iterator[None]:
+    def keeping(self) -> AbstractContextManager[None]:
         """Actors outlive their session until the outermost block ends. After it, the cluster has its room back."""
-        self._keepers += 1
-        try:
-            yield
-        finally:
-            self._keepers -= 1
-            if not self._keepers:
-                self.release()
+        return self._keepers.block(self)
 
     def release(self) -> None:
         if self._idle:
