@@ -9,7 +9,7 @@ demo: .venv/installed
 	$(BIN)/counterfoil demo runs/demo
 
 test: lint test-interop
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -o faulthandler_timeout=400 -o faulthandler_exit_on_timeout=true
 
 # mypy and import-linter find packages by path, so they see the repo through a link named counterfoil.
 lint: .venv/installed
