@@ -267,3 +267,15 @@ for number in (signal.SIGILL, signal.SIGSEGV):
 assert run_obligations("def f():\\n while True: pass", "f", tests, fuel=10**7) == [False]
 """
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the limit")
+def test_too_little_address_space_is_an_error_and_no_crash():
+    script = """
+import resource
+from counterfoil.verifiers.repair.sandbox import Sandbox
+resource.setrlimit(resource.RLIMIT_AS, (3 * 2**30, 3 * 2**30))
+Sandbox()
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, "SandboxError: the sandbox could not reserve" in done.stderr) == (1, True)

@@ -74,7 +74,11 @@ def make_engine(slots: int, memory: int) -> wasmtime.Engine:
     config.max_wasm_stack = _STACK_BYTES
     config.cranelift_nan_canonicalization = True
     config.wasm_relaxed_simd_deterministic = True
-    return wasmtime.Engine(config)
+    engine = wasmtime.Engine(config)
+    if not engine.ptr():
+        engine._consume()  # wasmtime raises nothing, and crashes on using or deleting the null pointer
+        raise SandboxError("the sandbox could not reserve its 4 GiB of address space: raise the limit of `ulimit -v`")
+    return engine
 
 
 def _componentize(scratch: Path) -> Path:
