@@ -1,11 +1,13 @@
 """Training: read a sealed target set from the ledger, hand it to a trainer, and record what came out."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import nullcontext
 from itertools import groupby
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
 from counterfoil.ledger import (
@@ -32,7 +34,13 @@ from counterfoil.pipeline.objective import Admitted, examples_for
 from counterfoil.pipeline.sampler import release
 from counterfoil.pipeline.trainer import Example, Trained, Trainer
 
+_Run = tuple[Recipe, int]
+"""A recipe and a seed."""
 _CHECKPOINT_FILE = re.compile(r"step-(?P<step>[1-9][0-9]*)\.(?P<name>.+)")
+
+
+class _Log(msgspec.Struct):
+    stack: list[int]
 
 
 def examples_of(history: History, targets: TargetSet, recipe: Recipe) -> list[Example]:
@@ -61,32 +69,46 @@ def trained_before(history: History, targets: TargetSet, recipe: Recipe, seed: i
     return next((one for one in reversed(made) if not one.imported), None)
 
 
-def train_all(study: Frozen, trainer: Trainer, targets: TargetSet, runs: Sequence[tuple[Recipe, int]]) -> list[Adapter]:
+def train_all(study: Frozen, trainer: Trainer, targets: TargetSet, runs: Sequence[_Run]) -> list[Adapter]:
     """Each run's final adapter. They are recorded in order, even by a trainer that can start them all `ahead`."""
     groups = groupby(runs, lambda run: (run[0].share, run[0].objective))
     return [adapter for _, alike in groups for adapter in _train_on_same_examples(study, trainer, targets, [*alike])]
 
 
-def _train_on_same_examples(
-    study: Frozen, trainer: Trainer, targets: TargetSet, runs: Sequence[tuple[Recipe, int]]
-) -> list[Adapter]:
+def _train_on_same_examples(study: Frozen, trainer: Trainer, targets: TargetSet, runs: Sequence[_Run]) -> list[Adapter]:
     plans = {run: planned(study.protocol.recipient, targets.id, *run) for run in runs}
     for plan in plans.values():
         study.ledger.check(plan)
     made = {run: adapter for run in plans if (adapter := _standing(study, targets, *run))}
     if fresh := [run for run in plans if run not in made]:
         with study.ledger.history() as history:
+            stacks: defaultdict[tuple[_Run, ...], list[_Run]] = defaultdict(list)
+            for run in fresh:
+                stacks[_former_stack(history, targets, *run)].append(run)
             examples = examples_of(history, targets, fresh[0][0])
             thinking = history.get(records.Protocol, targets.protocol).serving.thinking
         name = study.roster.name_of(study.ledger.get(Model, study.protocol.recipient))
         release(study.roster.sampler)
         ahead = getattr(trainer, "ahead", None)
-        with ahead(name, examples, fresh, thinking) if ahead else nullcontext(trainer) as started:
-            for recipe, seed in fresh:
-                with drafting(study.ledger.path) as folder:
-                    trained = started(name, examples, recipe, seed=seed, thinking=thinking, folder=folder)
-                    made[recipe, seed] = _record(study, targets, plans[recipe, seed], trained, folder)
+        for stack, wanted in stacks.items():
+            together = stack if stack and ahead else wanted
+            with ahead(name, examples, together, thinking) if ahead else nullcontext(trainer) as started:
+                for recipe, seed in together:
+                    with drafting(study.ledger.path) as folder:
+                        trained = started(name, examples, recipe, seed=seed, thinking=thinking, folder=folder)
+                        if (recipe, seed) in wanted:
+                            made[recipe, seed] = _record(study, targets, plans[recipe, seed], trained, folder)
     return [made[run] for run in runs]
+
+
+def _former_stack(history: History, targets: TargetSet, recipe: Recipe, seed: int) -> tuple[_Run, ...]:
+    """The runs that a lost adapter was trained among. Rounding gives the same bytes only in the same company."""
+    lost = trained_before(history, targets, recipe, seed)
+    try:
+        seeds = msgspec.json.decode((lost and lost.log and history.find_text(lost.log)) or "", type=_Log).stack
+    except msgspec.DecodeError:  # no adapter was lost, or another trainer made it
+        return ()
+    return tuple((recipe, one) for one in seeds) if seed in seeds else ()
 
 
 def _on_record(history: History, targets: TargetSet, recipe: Recipe, seed: int) -> list[Adapter]:
@@ -128,10 +150,13 @@ def _sort_checkpoints(folder: Path, steps: int, recipe: Recipe) -> dict[int, Pat
 
 def _record(study: Frozen, targets: TargetSet, plan: Adapter, trained: Trained, folder: Path) -> Adapter:
     """Gives the final adapter. Any earlier checkpoints are recorded with it."""
-    ledger, log = study.ledger, as_text(trained.log)
+    ledger = study.ledger
     with ledger.history() as history:
-        # Lost files that have come out the same are the adapter on record, whatever this run's log says.
-        known = {(one.steps, one.files): one for one in _on_record(history, targets, plan.recipe, plan.seed)}
+        lost = _on_record(history, targets, plan.recipe, plan.seed)
+    # Lost files that have come out the same are the adapter on record, whatever this run's log says.
+    known = {(one.steps, one.files): one for one in lost}
+    # The latest adapter stands, so one that replaces it must be a new record, even with the files of an older one.
+    log = as_text({**trained.log, "replaces": lost[0].id} if lost else trained.log)
     adapters = []
     for steps, written in _sort_checkpoints(folder, trained.steps, plan.recipe).items():
         files = describe_files(written)

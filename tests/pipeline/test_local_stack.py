@@ -119,7 +119,7 @@ def test_dropout_drops_its_share_of_each_layers_inputs_and_keeps_the_mean(tiny):
     assert (masks.float().corrcoef() - torch.eye(4)).abs().max() < 0.06
 
 
-def test_a_study_records_stacked_seeds_in_order_and_resumes(tiny, tmp_path):
+def test_a_study_records_stacked_seeds_in_order_and_resumes(tiny, tmp_path, monkeypatch):
     with Ledger(tmp_path) as ledger:
         settings = {"experiment": {"own": False, "oracle": True}, "sampling": {"max_tokens": 8}}
         backends = {"sampler": TransformersSampler("float32", "cpu"), "trainer": TRAINER}
@@ -131,8 +131,11 @@ def test_a_study_records_stacked_seeds_in_order_and_resumes(tiny, tmp_path):
         assert (adapters[1], adapters[3]) == (first, adapters[0])
         assert [json.loads(ledger.text(one.log))["stack"] for one in ledger.adapters()] == [[2], [3, 1], [3, 1]]
         assert study.train_seeds(targets, [3, 2, 1, 3], epochs=1) == adapters
-        for lost in adapters[0], adapters[2]:
+        stacks, train = [], training.train
+        monkeypatch.setattr(training, "train", lambda *given: stacks.append(given[3]) or train(*given))
+        for lost in adapters[1], adapters[2]:
             shutil.rmtree(ledger.adapter_folder(lost))
         assert study.train_seeds(targets, [3, 2, 1, 3], epochs=1) == adapters
+        assert stacks == [[2], [3, 1]]
         assert [ledger.check_adapter(one) for one in ledger.adapters()] == [[], [], []]
         assert ledger.audit().ok

@@ -266,6 +266,24 @@ def test_lost_files_that_are_trained_again_are_the_same_adapter_whatever_the_log
     assert (study.train(targets), ledger.head, ledger.check_adapter(adapter)) == (adapter, head, [])
 
 
+def test_lost_files_that_come_out_like_an_older_adapters_still_take_the_latest_ones_place(ledger):
+    machines, scripted = iter("aba"), ScriptedTrainer()
+
+    def trainer(*given, folder, **settings):
+        trained = scripted(*given, folder=folder, **settings)
+        (folder / "rounding").write_text(next(machines))
+        return trained
+
+    study = scripted_study(ledger, trainer=trainer)
+    for _ in range(2):
+        shutil.rmtree(ledger.adapter_folder(study.train(study.harvest())))
+    study.run()
+    first, second, third = ledger.adapters()
+    assert (third.files, json.loads(ledger.text(third.log))["replaces"]) == (first.files, second.id)
+    assert ledger.check_adapter(third) == []
+    assert ledger.audit().ok
+
+
 def test_a_harvest_adopts_what_another_handle_sampled_between_its_waves(ledger, monkeypatch):
     verify, others = ledger.verify, []
 
