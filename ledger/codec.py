@@ -63,9 +63,15 @@ def link(previous: bytes, record_id: str) -> bytes:
     return blake3(previous + bytes.fromhex(record_id)).digest()
 
 
-def pack_text(text: str) -> bytes:
+def storable(text: str) -> bytes:
+    """A text's bytes, if it is within the limit."""
     data = text_bytes(text)
     _within(MAX_TEXT_BYTES, len(data), "a text")
+    return data
+
+
+def pack_text(text: str) -> bytes:
+    data = storable(text)
     if len(data) >= _WORTH_DEFLATING and len(deflated := isal_zlib.compress(data, 0)) < len(data):
         return _DEFLATED + deflated
     return _PLAIN + data

@@ -219,7 +219,7 @@ def _draft(
 
 
 def rehearse(task: BaseTask, samples: list[Posed], **options: Any) -> None:
-    """Raise what a new ledger would raise for this import, before there is one to leave behind empty."""
+    """Refuse the options and limits that a new ledger would, before there is one to leave behind empty."""
     with Ledger("", store=MemoryStore()) as ledger:
         for record in _draft(ledger, task, samples, **options).records:
             codec.canonical(record)

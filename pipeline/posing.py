@@ -54,6 +54,8 @@ def pose_samples(
                 cases[written] = as_case(task, row)
             case, texts = cases[written]
             codec.canonical(Model(name=name))
+            for text in (*texts, sample.reply.response, sample.reply.reasoning or ""):
+                codec.storable(text)
         except InvalidInput as error:
             raise InvalidInput(f"{sample.place}: {error}") from None
         place, known, known_texts = spelling.setdefault(case.prompt, (sample.place, case, texts))

@@ -98,6 +98,14 @@ def test_a_refused_import_leaves_no_ledger_behind(tmp_path, monkeypatch, options
     assert [path.name for path in tmp_path.iterdir()] == ["samples.jsonl"]
 
 
+def test_a_text_past_the_limit_is_refused_by_its_line_before_there_is_a_ledger(tmp_path, monkeypatch):
+    monkeypatch.setattr("counterfoil.ledger.codec.MAX_TEXT_BYTES", 30_000)
+    lines = [json.dumps(sample(FIRST, response)) for response in (FIRST["plan"], "漢" * 10_001)]
+    result = imported(tmp_path, "\n".join(lines).encode())
+    assert (result.exit_code, "line 2: a text takes 30,003 bytes" in result.stderr) == (2, True)
+    assert not (tmp_path / "ledger").exists()
+
+
 def test_rows_that_spell_one_case_differently_add_nothing_in_another_order(tmp_path):
     lines = [json.dumps(sample(FIRST | {"problem": FIRST["problem"] + end}, FIRST["plan"])) for end in ("", "\r\n")]
     imported(tmp_path, "\n".join(lines).encode())
