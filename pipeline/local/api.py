@@ -97,11 +97,12 @@ class TransformersSampler:
         checkpoint, folder = resolve(name), adapter and Path(adapter)
         from counterfoil.pipeline.local.base import Base
 
-        if self._idle and self._idle[0].serves(checkpoint, folder):
-            base = self._idle.pop()
-        else:
-            self.release()
-            base = Base(checkpoint, self.dtype, self.device)
+        # Taken before it is looked at, as another thread may want it too.
+        base = self._idle.pop() if self._idle else None
+        if base and not base.serves(checkpoint, folder):
+            base = None
+            _release_memory()
+        base = base or Base(checkpoint, self.dtype, self.device)
         if folder and base.adapter is None:
             base.attach(folder)
         return base

@@ -23,6 +23,8 @@ MAX_GRADIENT_NORM = 1.0
 MAX_LANES = 8
 _ACTIVATION_BYTES = 200
 """A generous count of what a backward pass keeps, per token, layer and hidden unit."""
+_LOGIT_BYTES = 16
+"""Per token and word of the vocabulary: the logit and its log-softmax, each with its gradient."""
 _LORA_BYTES = 16
 """Per parameter: itself, its gradient and AdamW's two moments."""
 _PASS_TOKENS = {"cpu": 384, "cuda": 16_384}
@@ -71,9 +73,10 @@ def train(
 
 
 def _tokens_that_fit(model: Any) -> int:
-    """How many tokens' activations half of the free memory holds."""
+    """How many tokens' activations and logits half of the free memory holds."""
     config = model.config.get_text_config()
-    per_token: int = config.num_hidden_layers * config.hidden_size * _ACTIVATION_BYTES
+    activations = config.num_hidden_layers * config.hidden_size * _ACTIVATION_BYTES
+    per_token: int = activations + config.vocab_size * _LOGIT_BYTES
     return loading.free_bytes(model.device) // 2 // per_token
 
 
