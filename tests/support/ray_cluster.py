@@ -13,6 +13,8 @@ SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # Workers yield to every other process by default, and then starve on a busy machine.
     "RAY_worker_niceness": "0",
+    # Ray ends a spare worker after a second. Where starting one takes longer, every verifier task then starts its own.
+    "RAY_idle_worker_killing_time_threshold_ms": "600000",
     "OMP_NUM_THREADS": "1",
     "PYTHONPATH": str(Path(__file__).parents[1]),
 }
