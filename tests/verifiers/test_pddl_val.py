@@ -50,11 +50,11 @@ def script(folder, body):
         ("echo 'Plan valid'; exit 3", "exited with 3"),
         ("echo 'Plan valid'; kill -KILL $$", "crashed"),
         ('echo "$0: error" >&2; exit 127', "exited with 127"),
-        ("exec sleep 5", "within 1 seconds"),
+        ("exec sleep 600", "within 1 seconds"),
     ],
 )
 def test_a_crash_or_silence_is_an_error_without_a_path(tmp_path, body, message):
-    task = ValPlanning(script(tmp_path, body), seconds=1)
+    task = ValPlanning(script(tmp_path, body), seconds=1 if "sleep" in body else 60)
     with pytest.raises(ValError, match=message) as caught:
         task.judge(CASE, PLAN)
     assert str(tmp_path) not in str(caught.value) + repr(task.verifier)
