@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import ray
 
 from counterfoil.ledger.records import Model
-from counterfoil.pipeline.sampler import Reply, Request, Sampler, Session, release
+from counterfoil.pipeline.sampler import Reply, Request, Sampler, SamplerError, Session, release
 from counterfoil.pipeline.serving.ray_tasks import require_same
 from counterfoil.pipeline.trainer import Files, unpack
 
@@ -61,7 +61,8 @@ class Host:
                 with sampler.open(name, None if adapter is None else folder) as session:
                     self._facts.set_result(Facts(session.capacity, session.width, dict(session.engine)))
                     self._pump(session)
-        except Exception as error:
+        except BaseException as caught:  # after a `sys.exit`, too, the driver is waiting for an answer
+            error = caught if isinstance(caught, Exception) else SamplerError(f"the sampler ended with {caught!r}")
             if not self._facts.done():
                 self._facts.set_exception(error)
             for reply in self._waiting.values():

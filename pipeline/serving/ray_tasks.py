@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -106,18 +106,19 @@ class Trainings:
     ) -> None:
         self._settings = settings
         shared = share(settings, "the trainer"), name, settings.identify(name), share(examples, "the targets")
-        training: Any = ray.remote(num_cpus=1, max_restarts=RETRIES, max_task_retries=RETRIES)(_Training)
+        # Only restarts are limited: calls to a lost node would use up their retries before Ray declares it dead.
+        training: Any = ray.remote(num_cpus=1, max_restarts=RETRIES, max_task_retries=-1)(_Training)
         actors = {run: training.options(**settings.resources).remote() for run in dict.fromkeys(runs)}
         self._started = {run: actor.run.remote(*shared, *run, thinking) for run, actor in actors.items()}
         self._running = {self._started[run]: actor for run, actor in actors.items()}
+        self._fetched: dict[Any, tuple[Trained, Files]] = {}
 
     def __call__(
         self, name: str, examples: Sequence[Example], recipe: Recipe, *, seed: int, thinking: bool, folder: Path
     ) -> Trained:
         with explained("training"):
             self._wait(call := self._started.pop((recipe, seed)))
-            result: tuple[Trained, Files] = ray.get(call)
-        trained, files = result
+            trained, files = self._fetched.pop(call, None) or ray.get(call)
         unpack(files, folder)
         return trained
 
@@ -126,8 +127,7 @@ class Trainings:
         resources, patience, possible = self._settings.resources, self._settings.patience, time.monotonic()
         while call in self._running:
             if ended := ray.wait(list(self._running), timeout=min(patience, _POLL_SECONDS))[0]:
-                # Whichever run it was, the one that is waited for may need its room.
-                ray.kill(self._running.pop(ended[0]))
+                self._retire(ended[0])
             if ended or _some_node_has(resources):
                 possible = time.monotonic()
             elif time.monotonic() - possible >= patience:
@@ -135,6 +135,12 @@ class Trainings:
                     f"no Ray node has had {dict(resources)} for {patience:g} s, so training cannot go on. "
                     "What was finished is on record: add such a node or change `resources`, and run again to resume"
                 )
+
+    def _retire(self, call: Any) -> None:
+        """Make room for the next run. Ray cannot remake a killed actor's result, so that is fetched first."""
+        with suppress(RayError):  # raised again when this run is asked for
+            self._fetched[call] = ray.get(call)
+        ray.kill(self._running.pop(call))
 
     def close(self) -> None:
         for actor in self._running.values():

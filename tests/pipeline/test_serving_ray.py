@@ -13,6 +13,7 @@ from support.ray_cluster import local_cluster
 from support.ray_models import (
     DiesOnce,
     EngineDiesOnce,
+    EngineExitsOnce,
     Refuses,
     SignsIn,
     adding_with_pid,
@@ -54,10 +55,11 @@ def test_a_lost_worker_changes_nothing_on_record(tmp_path):
         assert spread.audit(verifiers=[task]).ok
 
 
-def test_an_engine_that_dies_inside_its_actor_costs_a_retry(tmp_path):
+@pytest.mark.parametrize("engine", [EngineDiesOnce, EngineExitsOnce])
+def test_an_engine_that_dies_inside_its_actor_costs_a_retry(tmp_path, engine):
     with Ledger(tmp_path / "alone") as alone, Ledger(tmp_path / "ray") as spread:
         scripted_study(alone).harvest()
-        scripted_study(spread, sampler=RaySampler(EngineDiesOnce(tmp_path / "died"))).harvest()
+        scripted_study(spread, sampler=RaySampler(engine(tmp_path / "died"))).harvest()
         assert (tmp_path / "died").exists()
         assert attempts(spread) == attempts(alone)
 

@@ -1,10 +1,14 @@
-"""A small transformer in float32 on two Ray nodes, one of which is killed midway."""
+"""Ray nodes that are killed midway through sampling, and through training."""
 
-from counterfoil.ledger import Candidate, Ledger, Sampling
+import time
+from functools import partial
+
+from counterfoil.ledger import Candidate, Ledger, Recipe, Sampling
 from counterfoil.pipeline import Study, TransformersSampler
 from counterfoil.pipeline.serving import RaySampler, RayTrainer
-from support.ray_cluster import local_cluster
-from support.ray_models import noise_task
+from support.ray_cluster import NODE, local_cluster
+from support.ray_models import noise_task, trains_large_after_a_stall
+from support.scripted import ScriptedSampler
 from support.tiny_models import write_tiny_model
 
 
@@ -55,3 +59,20 @@ def test_a_killed_node_changes_no_admission(tmp_path, monkeypatch):
         # The node that is left trains and evaluates, while the second actor waits for room that never comes.
         study.evaluate(study.train(targets, epochs=1, batch_size=32, lr=1e-2))
         assert spread.audit(verifiers=[task]).ok
+
+
+def test_a_killed_node_loses_neither_a_running_training_nor_a_finished_one(tmp_path):
+    stalled, deadline = tmp_path / "stalled", time.monotonic() + 120
+    trainer = RayTrainer(partial(trains_large_after_a_stall, stalled), identify=ScriptedSampler().identify)
+    runs = [(Recipe(), seed) for seed in range(5)]
+    with local_cluster(0, 1) as cluster, trainer.ahead("base", [], runs, False) as started:
+        while not stalled.exists():
+            assert time.monotonic() < deadline, "no training started"
+            time.sleep(0.1)
+        for seeds in [4], range(4):
+            (doomed,) = cluster.worker_nodes
+            cluster.add_node(num_cpus=1, **NODE)
+            cluster.remove_node(doomed, allow_graceful=False)
+            for seed in seeds:
+                started("base", [], Recipe(), seed=seed, thinking=False, folder=tmp_path / str(seed))
+                assert set((tmp_path / str(seed) / "weights").read_bytes()) == {seed}

@@ -18,6 +18,7 @@ SETTINGS = {
     "OMP_NUM_THREADS": "1",
     "PYTHONPATH": str(Path(__file__).parents[1]),
 }
+NODE = {"node_ip_address": "127.0.0.1", "num_gpus": 0, "object_store_memory": 100 * 2**20}
 
 
 @contextmanager
@@ -33,7 +34,6 @@ def local_cluster(*cpus):
         from ray.cluster_utils import Cluster
 
         assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER, "ray was imported before its settings were made"
-        node = {"node_ip_address": "127.0.0.1", "num_gpus": 0, "object_store_memory": 100 * 2**20}
         head = {
             "include_dashboard": False,
             "_system_config": {"prestart_worker_first_driver": False},
@@ -42,9 +42,9 @@ def local_cluster(*cpus):
         try:
             # Even with the dashboard and statistics off, this process asks cloud metadata services where it runs.
             with patch.object(Node, "start_api_server"):
-                cluster.add_node(num_cpus=cpus[0], **node, **head)
+                cluster.add_node(num_cpus=cpus[0], **NODE, **head)
             for count in cpus[1:]:
-                cluster.add_node(num_cpus=count, **node)
+                cluster.add_node(num_cpus=count, **NODE)
             ray.init(address=cluster.address, _node_ip_address="127.0.0.1", log_to_driver=False)
             yield cluster
         finally:

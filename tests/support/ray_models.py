@@ -34,6 +34,11 @@ class EngineDiesOnce(DiesOnce):
         raise SamplerError("the engine failed")
 
 
+class EngineExitsOnce(DiesOnce):
+    def die(self):
+        raise SystemExit(1)
+
+
 def identify_by_process(name):
     return ScriptedSampler().identify(f"{name} {os.getpid()}")
 
@@ -95,3 +100,13 @@ def trains_after_a_death(marker, *arguments, **keywords):
 def trains_only_seed_zero(*arguments, seed, **keywords):
     time.sleep(600 if seed else 0)
     return ScriptedTrainer()(*arguments, seed=seed, **keywords)
+
+
+def trains_large_after_a_stall(marker, *arguments, **keywords):
+    """The first run never ends. Each adapter takes a third of the test cluster's object store."""
+    if not marker.exists():
+        marker.touch()
+        time.sleep(600)
+    trained = ScriptedTrainer()(*arguments, **keywords)
+    (keywords["folder"] / "weights").write_bytes(bytes([keywords["seed"]]) * 30 * 2**20)
+    return trained
