@@ -28,10 +28,12 @@ def _prepare_torch() -> None:
         os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 
-def _release_memory() -> None:
+def _release_memory(*, of_model: bool = True) -> None:
+    """Only a model holds reference cycles, and looking for them takes a quarter of a second."""
     import torch
 
-    gc.collect()
+    if of_model:
+        gc.collect()
     torch.cuda.empty_cache()
 
 
@@ -81,7 +83,7 @@ class TransformersSampler:
             self._put_back(base)
         finally:
             del base
-            _release_memory()
+            _release_memory(of_model=not self._idle)
 
     def keeping(self) -> AbstractContextManager[None]:
         """The last model stays loaded until the outermost block ends, for the next session to use if it can."""

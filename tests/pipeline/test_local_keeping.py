@@ -1,6 +1,8 @@
 """A base that stays loaded between sessions answers exactly as a fresh one does."""
 
+import gc
 import shutil
+import weakref
 
 import pytest
 import torch
@@ -72,6 +74,26 @@ def test_proving_two_adapters_and_sampling_a_pair_loads_the_base_once(models, lo
     answer(sampler, models["one"])
     answer(sampler, models["one"])
     assert len(loads) == 3
+
+
+def test_a_sessions_cache_is_freed_while_its_model_is_kept(models):
+    def tensors():
+        return [one for one in gc.get_objects() if type(one) is torch.Tensor]
+
+    sampler = TransformersSampler("float32", "cpu")
+    with sampler.keeping():
+        answer(sampler, models["base"])
+        gc.disable()
+        try:
+            before = {id(one): one for one in tensors()}
+            with sampler.open(*models["base"]) as session:
+                session.submit([Request(ask("hello"), Sampling(max_tokens=n), n) for n in (2, 12)])
+                session.collect()
+                made = [weakref.ref(one) for one in tensors() if id(one) not in before]
+            assert made
+            assert [one().shape for one in made if one() is not None] == []
+        finally:
+            gc.enable()
 
 
 def test_a_refused_adapter_leaves_nothing_behind(models, tmp_path):
