@@ -8,7 +8,8 @@ PACKAGES := $(addprefix -p counterfoil.,stats ledger verifiers pipeline)
 demo: .venv/installed
 	$(BIN)/counterfoil demo runs/demo
 
-test: lint test-interop
+test: .venv/installed
+	$(MAKE) --jobs=2 lint test-interop
 	$(BIN)/pytest -q -o faulthandler_timeout=400 -o faulthandler_exit_on_timeout=true
 
 # mypy and import-linter find packages by path, so they see the repo through a link named counterfoil.
