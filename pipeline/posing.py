@@ -54,7 +54,7 @@ def pose_samples(
                 cases[written] = as_case(task, row)
             case, texts = cases[written]
             codec.canonical(Model(name=name))
-            for text in (*texts, sample.reply.response, sample.reply.reasoning or ""):
+            for text in filter(None, (*texts, sample.reply.response, sample.reply.reasoning)):
                 codec.storable(text)
         except InvalidInput as error:
             raise InvalidInput(f"{sample.place}: {error}") from None
