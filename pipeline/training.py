@@ -34,8 +34,7 @@ from counterfoil.pipeline.objective import Admitted, examples_for
 from counterfoil.pipeline.sampler import release
 from counterfoil.pipeline.trainer import Example, Trained, Trainer
 
-_Run = tuple[Recipe, int]
-"""A recipe and a seed."""
+_RecipeAndSeed = tuple[Recipe, int]
 _CHECKPOINT_FILE = re.compile(r"step-(?P<step>[1-9][0-9]*)\.(?P<name>.+)")
 
 
@@ -69,20 +68,22 @@ def trained_before(history: History, targets: TargetSet, recipe: Recipe, seed: i
     return next((one for one in reversed(made) if not one.imported), None)
 
 
-def train_all(study: Frozen, trainer: Trainer, targets: TargetSet, runs: Sequence[_Run]) -> list[Adapter]:
+def train_all(study: Frozen, trainer: Trainer, targets: TargetSet, runs: Sequence[_RecipeAndSeed]) -> list[Adapter]:
     """Each run's final adapter. They are recorded in order, even by a trainer that can start them all `ahead`."""
     groups = groupby(runs, lambda run: (run[0].share, run[0].objective))
     return [adapter for _, alike in groups for adapter in _train_on_same_examples(study, trainer, targets, [*alike])]
 
 
-def _train_on_same_examples(study: Frozen, trainer: Trainer, targets: TargetSet, runs: Sequence[_Run]) -> list[Adapter]:
+def _train_on_same_examples(
+    study: Frozen, trainer: Trainer, targets: TargetSet, runs: Sequence[_RecipeAndSeed]
+) -> list[Adapter]:
     plans = {run: planned(study.protocol.recipient, targets.id, *run) for run in runs}
     for plan in plans.values():
         study.ledger.check(plan)
     made = {run: adapter for run in plans if (adapter := _standing(study, targets, *run))}
     if fresh := [run for run in plans if run not in made]:
         with study.ledger.history() as history:
-            stacks: defaultdict[tuple[_Run, ...], list[_Run]] = defaultdict(list)
+            stacks: defaultdict[tuple[_RecipeAndSeed, ...], list[_RecipeAndSeed]] = defaultdict(list)
             for run in fresh:
                 stacks[_former_stack(history, targets, *run)].append(run)
             examples = examples_of(history, targets, fresh[0][0])
@@ -101,7 +102,7 @@ def _train_on_same_examples(study: Frozen, trainer: Trainer, targets: TargetSet,
     return [made[run] for run in runs]
 
 
-def _former_stack(history: History, targets: TargetSet, recipe: Recipe, seed: int) -> tuple[_Run, ...]:
+def _former_stack(history: History, targets: TargetSet, recipe: Recipe, seed: int) -> tuple[_RecipeAndSeed, ...]:
     """The runs that a lost adapter was trained among. Rounding gives the same bytes only in the same company."""
     lost = trained_before(history, targets, recipe, seed)
     try:

@@ -16,7 +16,7 @@ from counterfoil.ledger.receipts import Exhibit, run_all
 from counterfoil.ledger.records import Model
 from counterfoil.ledger.settings import Recipe
 from counterfoil.pipeline.sampler import SamplerError
-from counterfoil.pipeline.trainer import Example, Files, Trained, unpack
+from counterfoil.pipeline.trainer import Example, Files, Run, Trained
 
 if TYPE_CHECKING:
     from counterfoil.pipeline.serving.cluster import RayTrainer
@@ -77,11 +77,12 @@ class _Training:
 
     def run(
         self, settings: Any, name: str, model: Model, examples: Any, recipe: Recipe, seed: int, thinking: bool
-    ) -> tuple[Trained, Files]:
+    ) -> Run:
         require_same(settings.identify, name, model)
         with TemporaryDirectory() as scratch:
             folder = Path(scratch, "adapter")
-            return settings.trainer(name, examples, recipe, seed=seed, thinking=thinking, folder=folder), pack(folder)
+            trained = settings.trainer(name, examples, recipe, seed=seed, thinking=thinking, folder=folder)
+            return Run(trained, pack(folder))
 
 
 def _some_node_has(options: Mapping[str, Any]) -> bool:
@@ -111,16 +112,15 @@ class Trainings:
         actors = {run: training.options(**settings.resources).remote() for run in dict.fromkeys(runs)}
         self._started = {run: actor.run.remote(*shared, *run, thinking) for run, actor in actors.items()}
         self._running = {self._started[run]: actor for run, actor in actors.items()}
-        self._fetched: dict[Any, tuple[Trained, Files]] = {}
+        self._fetched: dict[Any, Run] = {}
 
     def __call__(
         self, name: str, examples: Sequence[Example], recipe: Recipe, *, seed: int, thinking: bool, folder: Path
     ) -> Trained:
         with explained("training"):
             self._wait(call := self._started.pop((recipe, seed)))
-            trained, files = self._fetched.pop(call, None) or ray.get(call)
-        unpack(files, folder)
-        return trained
+            run: Run = self._fetched.pop(call) if call in self._fetched else ray.get(call)
+        return run.save(folder)
 
     def _wait(self, call: Any) -> None:
         """A training may run, or stand in line, for any time. Only one that no node could take is given up."""
