@@ -39,6 +39,11 @@ def _differing(one: list[str], other: list[str]) -> list[str]:
     return [name for name in {**left, **right} if name not in left or name not in right or left[name] != right[name]]
 
 
+def _require_storable(*texts: str | None) -> None:
+    for text in filter(None, texts):
+        codec.storable(text)
+
+
 def pose_samples(
     task: BaseTask, samples: Iterable[Sample], *, model: str | None = None, any_prompt: bool = False
 ) -> list[Posed]:
@@ -52,10 +57,10 @@ def pose_samples(
             row = {key: value for key, value in sample.row.items() if task.fields is None or key in task.fields}
             if (written := as_text(plain(row))) not in cases:
                 cases[written] = as_case(task, row)
+                _require_storable(*cases[written][1])
             case, texts = cases[written]
             codec.canonical(Model(name=name))
-            for text in filter(None, (*texts, sample.reply.response, sample.reply.reasoning)):
-                codec.storable(text)
+            _require_storable(sample.reply.response, sample.reply.reasoning)
         except InvalidInput as error:
             raise InvalidInput(f"{sample.place}: {error}") from None
         place, known, known_texts = spelling.setdefault(case.prompt, (sample.place, case, texts))
