@@ -133,9 +133,11 @@ def test_a_study_records_stacked_seeds_in_order_and_resumes(tiny, tmp_path, monk
         assert study.train_seeds(targets, [3, 2, 1, 3], epochs=1) == adapters
         stacks, train = [], training.train
         monkeypatch.setattr(training, "train", lambda *given: stacks.append(given[3]) or train(*given))
-        for lost in adapters[1], adapters[2]:
-            shutil.rmtree(ledger.adapter_folder(lost))
-        assert study.train_seeds(targets, [3, 2, 1, 3], epochs=1) == adapters
-        assert stacks == [[2], [3, 1]]
+        for lost, retrained in ((0, 2), [[3, 1]]), ((1, 2), [[2], [3, 1]]):
+            stacks.clear()
+            for place in lost:
+                shutil.rmtree(ledger.adapter_folder(adapters[place]))
+            assert study.train_seeds(targets, [3, 2, 1, 3], epochs=1) == adapters
+            assert stacks == retrained
         assert [ledger.check_adapter(one) for one in ledger.adapters()] == [[], [], []]
         assert ledger.audit().ok

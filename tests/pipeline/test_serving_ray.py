@@ -110,9 +110,9 @@ def test_trainings_that_are_given_up_leave_the_cluster(tmp_path):
     with trainer.ahead("base", [], [(Recipe(), 0), (Recipe(), 1)], False) as started:
         assert trained_seed(started, 0, tmp_path) == 0
     # Each of the two nodes has one CPU, so this would wait for a training that had stayed.
-    sampler = partial(RaySampler, ScriptedSampler(), patience=60)
-    with sampler().open("base") as first, sampler().open("base") as second:
-        assert first.capacity == second.capacity
+    sampler = partial(RaySampler, SignsIn(tmp_path), patience=60)
+    with sampler().open("base"), sampler().open("base"):
+        assert len(list(tmp_path.glob("*.opened"))) == 2
 
 
 def test_a_workers_refusal_reaches_the_driver_as_it_was_raised():
